@@ -57,6 +57,15 @@ def load(sweep: str) -> list[Grid]:
     return [_DEFAULTS | _grid(shared) | _grid(table) for table in tables]
 
 
+def on(grids: Sequence[Grid], configs: Sequence[str]) -> list[Grid]:
+    """The grids for these configs alone. One that the sweep names keeps to its own grids; any other gets them all."""
+    named = {config for grid in grids for config in grid.get("config", [])}
+    return [
+        grid | {"config": [each for each in configs if each in grid.get("config", configs) or each not in named]}
+        for grid in grids
+    ]
+
+
 def expand(grids: Sequence[Grid]) -> Iterator[Run]:
     """Every combination within each grid, once."""
     seen = set()

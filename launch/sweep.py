@@ -30,7 +30,7 @@ _OVERRIDE = "--config."
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = commands.Parser(prog="sweep.py", description=__doc__)
     parser.add_argument("sweep", nargs="?", help=f"a .toml file, or one of {', '.join(grids.shipped())}")
-    parser.add_argument("--configs", nargs="+", metavar="CONFIG", help="in place of the sweep's")
+    parser.add_argument("--configs", nargs="+", metavar="CONFIG", help="with a sweep: some of its own, or others")
     parser.add_argument("--methods", nargs="+", metavar="METHOD", help="with a sweep: only these of its own")
     parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="default: the sweep's, or 0")
     parser.add_argument(
@@ -55,13 +55,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def planned(options: argparse.Namespace) -> list[Run]:
     """The sweep's runs, with the axes that flags name in place of its own."""
     given: Grid = {key: values for key, *values in options.vary}
-    if options.configs:
-        given["config"] = options.configs
     if options.seeds:
         given["seed"] = [str(seed) for seed in options.seeds]
     if not options.sweep:
-        return list(grids.expand([given | ({"method": options.methods} if options.methods else {})]))
-    runs = list(grids.expand([grid | given for grid in grids.load(options.sweep)]))
+        named = {"config": options.configs, "method": options.methods}
+        return list(grids.expand([given | {axis: values for axis, values in named.items() if values}]))
+    own = grids.load(options.sweep)
+    runs = list(grids.expand([grid | given for grid in (grids.on(own, options.configs) if options.configs else own)]))
     methods = dict.fromkeys(run.method for run in runs)
     if absent := [method for method in options.methods or [] if method not in methods]:
         raise UsageError(f"{options.sweep} has no run of {absent[0]}. Its methods are {', '.join(methods)}.")

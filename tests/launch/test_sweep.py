@@ -97,6 +97,13 @@ def test_flags_narrow_a_named_sweep(dry_run):
     assert line[4:-1] == ["--config=digits:boostcl", "--config.seed=7", "--config.routing.steps=9"]
 
 
+def test_a_config_of_the_sweep_keeps_to_its_own_settings():
+    whole = list(grids.runs("revisiting-table4"))
+    narrowed = sweep.planned(sweep.parse(["revisiting-table4", "--configs", "cifar100"]))
+    assert narrowed == [run for run in whole if run.config == "cifar100"]
+    assert len(narrowed) == len(whole) / 3
+
+
 @pytest.mark.parametrize("text", ["configs = [", "seeds = []", "seeds = [[1]]", "[grid]\nseeds = 1"])
 def test_a_faulty_file_is_refused(machine, text):
     Path("mine.toml").write_text(text)
