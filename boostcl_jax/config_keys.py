@@ -74,6 +74,7 @@ KEYS = {
     "prompt.pull": Key(1.0, 0),
     "prompt.by_task": Key(False),
     "prompt.read_tokens": Key(True),
+    "prompt.wide_start": Key(False),
     "prompt.shared_length": Key(5, 1),
     "prompt.components": Key(10, 1),
     "prompt.mlp_width": Key(2048, 1),
@@ -115,7 +116,7 @@ SMALL_DATA: dict[str, dict[str, Any]] = {
     "l2p": {
         "prompt.length": 2,
         "prompt.read_tokens": False,
-        "train.learning_rate": 0.003,
+        "prompt.wide_start": True,
         "train.head_learning_rate": 0.002,
     },
     "dualprompt": {"train.head_learning_rate": 0.002},

@@ -67,13 +67,8 @@ def joint(parts: Parts) -> Method:
 
 
 def l2p(parts: Parts) -> Method:
-    prompt = parts.config.prompt
-    return _queried(
-        parts,
-        lambda dim: TokenPool(
-            dim, prompt.pool, prompt.length, prompt.top, prompt.pull, prompt.by_task, prompt.read_tokens
-        ),
-    )
+    keys = ("pool", "length", "top", "pull", "by_task", "read_tokens", "wide_start")
+    return _queried(parts, lambda dim: TokenPool(dim, **{key: parts.config.prompt[key] for key in keys}))
 
 
 def dualprompt(parts: Parts) -> Method:

@@ -33,6 +33,7 @@ class TokenPool:
     pull: float = 1.0  # the weight of drawing the chosen keys to the query
     by_task: bool = False  # train each task on prompts of its own, which start from the last task's
     read_tokens: bool = True  # else the class token
+    wide_start: bool = False  # tokens start in (-1, 1), so that a step of training changes them by little
 
     def init(self, architecture: Architecture, weights: PyTree) -> PoolState:
         shapes = (self.pool, self.length, architecture.dim), (self.pool, self.query_dim)
@@ -40,9 +41,9 @@ class TokenPool:
 
     def propose(self, rng: np.random.Generator, state: PoolState) -> tuple[PoolState, PyTree]:
         params = [np.array(state.prompts), np.array(state.keys)]
-        for array in params:
+        for array, bounds in zip(params, [(-1, 1) if self.wide_start else (0, 0.01), (0, 0.01)], strict=True):
             if not state.tasks:
-                array[:] = rng.uniform(0, 0.01, array.shape)
+                array[:] = rng.uniform(*bounds, array.shape)
             elif self.by_task:
                 array[self._own(state.tasks)] = array[self._own(state.tasks - 1)]
         return state._replace(tasks=state.tasks + 1), params

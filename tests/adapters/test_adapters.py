@@ -113,6 +113,14 @@ def test_l2p_takes_the_tokens_of_the_prompts_with_the_nearest_keys(tiny, read_to
         assert_close(penalty, -0.5 * match[top].sum())
 
 
+@pytest.mark.parametrize(("wide_start", "bounds"), [(False, (0, 0.01)), (True, (-1, 1))])
+def test_l2p_starts_its_tokens_as_asked_and_its_keys_small(tiny, wide_start, bounds):
+    adapter = TokenPool(24, wide_start=wide_start)
+    _, (tokens, keys) = adapter.propose(np.random.default_rng(0), adapter.init(tiny.vit.architecture, tiny.params))
+    assert (tokens.min(), tokens.max()) == pytest.approx(bounds, abs=0.01 * bounds[1])
+    assert (keys.min(), keys.max()) == pytest.approx((0, 0.01), abs=0.001)
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_dualprompt_trains_under_the_true_task_and_predicts_under_the_nearest_key(tiny, training):
     adapter = DualPrompts(24, shared_length=1, length=2, blocks=3)
