@@ -1,10 +1,13 @@
-"""Every config key: its small-data default and what it may be. docs/configs.md says what each one means."""
+"""Every config key: its small-data default and what it may be. docs/configs.md says what each one means.
+
+Reports read this too, so it must not load JAX.
+"""
 
 import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from boostcl_jax import optimiser, policies
+from boostcl_jax import policies
 
 
 class Key(NamedTuple):
@@ -41,10 +44,10 @@ KEYS = {
     "train.epochs": Key(3, 0),
     "train.batch_size": Key(25, 1),
     "train.micro_batch": Key(0, 0),
-    "train.optimizer": Key("adam", choices=optimiser.KINDS),
+    "train.optimizer": Key("adam", choices=("adam", "adamw", "sgd")),
     "train.learning_rate": Key(0.03, 0),
     "train.head_learning_rate": Key(0.005, 0),
-    "train.schedule": Key("cosine", choices=optimiser.SCHEDULES),
+    "train.schedule": Key("cosine", choices=("constant", "cosine", "quarter-cosine", "step")),
     "train.warmup": Key(0.0, 0, 0.99),
     "train.drop": Key(0.8, 0, 1),
     "train.clip": Key(1.0, 0),

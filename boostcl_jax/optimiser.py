@@ -8,7 +8,6 @@ import optax
 
 from boostcl_jax.base import Array
 
-KINDS = ("adam", "adamw", "sgd")
 SCHEDULES: dict[str, Callable[[float, float], float]] = {
     "constant": lambda done, drop: 1.0,
     "cosine": lambda done, drop: (1 + math.cos(math.pi * done)) / 2,
@@ -25,7 +24,7 @@ class Optimiser:
     head_rate: float
     schedule: str = "cosine"
     clip: float = 1.0  # the gradient's global norm; 0 leaves it alone
-    kind: str = "adam"
+    kind: str = "adam"  # or "adamw" or "sgd"
     weight_decay: float = 0.0
     final_weight_decay: float | None = None  # reached along a cosine
     warmup: float = 0.0

@@ -7,10 +7,11 @@ import optax
 import pytest
 
 from boostcl_jax import devices, fit
+from boostcl_jax.config_keys import KEYS
 from boostcl_jax.context import Context
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.hosts import ALONE
-from boostcl_jax.optimiser import Optimiser
+from boostcl_jax.optimiser import SCHEDULES, Optimiser
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((23, 4), np.float32), RNG.standard_normal(23, np.float32)
@@ -62,6 +63,10 @@ def test_padding_devices_and_accumulation_leave_the_result_of_a_plain_loop(most,
         params = {key: params[key] - factor * rate * updates[key] for key, rate in [("adapter", 0.1), ("head", 0.03)]}
     for key, trained in run(most, coupled=coupled).items():
         np.testing.assert_allclose(trained, params[key], atol=1e-5)
+
+
+def test_a_config_may_name_every_schedule_and_no_other():
+    assert set(KEYS["train.schedule"].choices) == set(SCHEDULES)
 
 
 def test_nan_stops_the_loop():

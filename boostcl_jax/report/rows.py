@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from boostcl_jax.config_keys import KEYS, OPERATIONAL
 from boostcl_jax.report.runs import PER_IMAGE, Run
 
 logger = logging.getLogger(__name__)
 
-# These two repeat what config_keys.py knows, because importing it would load JAX. A test keeps them in step.
-OPERATIONAL = ("data.data_dir", "train.micro_batch", "head.schedule", "head.kernels")
-USUAL_DATA = {"data.class_order_seed": 1993, "data.validation": 0, "data.max_per_class": 0}
+DEFAULTS = {name: key.default for name, key in KEYS.items() if not key.optional}
+USUAL_DATA = {name: DEFAULTS[name] for name in ("data.class_order_seed", "data.validation", "data.max_per_class")}
 
 
 class Spread(NamedTuple):
@@ -86,13 +86,14 @@ def _rows(runs: Sequence[Run]) -> list[Row]:
     for of_method in _grouped(runs, lambda run: run.method).values():
         keys = _differing([_settings(run) for run in of_method])
         for of_config in _grouped(of_method, _identity).values():
-            variant = [f"{key}={of_config[0].config.get(key, 'unset')}" for key in keys]
+            variant = [f"{key}={_settings(of_config[0]).get(key, 'unset')}" for key in keys]
             rows.append(Row(_one_for_each_seed(of_config), variant))
     return sorted(rows, key=lambda row: (-row.faa, row.label))
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in run.config.items() if key not in ("seed", *OPERATIONAL)}
+    """A key that a run lacks is newer than the run, which behaved as its plain default does."""
+    return {key: value for key, value in (DEFAULTS | run.config).items() if key not in ("seed", *OPERATIONAL)}
 
 
 def _identity(run: Run) -> str:

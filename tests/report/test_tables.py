@@ -40,7 +40,7 @@ def test_one_seed_has_no_deviation_and_joint_training_no_history(write_run, gath
 
 def test_only_equal_configs_share_a_row(write_run, gather):
     write_run()
-    write_run(seed=1, config=dict.fromkeys(rows.OPERATIONAL, "other"))
+    write_run(seed=1, config=dict.fromkeys(config_keys.OPERATIONAL, "other"))
     write_run(config={"head.views": 1}, faa=60)
     write_run(config={"head.ridge": 0.5}, faa=50)
     write_run("ncm", config={"head.views": 3}, faa=40)
@@ -50,6 +50,17 @@ def test_only_equal_configs_share_a_row(write_run, gather):
         ("ridge (head.ridge=unset, head.views=1)", 1),
         ("ridge (head.ridge=0.5, head.views=8)", 1),
         ("ncm", 1),
+    ]
+
+
+def test_a_run_from_before_a_key_existed_counts_as_having_its_default(write_run, gather):
+    write_run()
+    write_run(seed=1, config={"prompt.wide_start": False})
+    write_run(config={"prompt.wide_start": True}, faa=10)
+    [benchmark] = gather()
+    assert [(row.label, len(row.runs)) for row in benchmark.rows] == [
+        ("ridge (prompt.wide_start=False)", 2),
+        ("ridge (prompt.wide_start=True)", 1),
     ]
 
 
@@ -88,8 +99,6 @@ def test_special_characters_are_escaped(write_run, gather):
     assert r"a\textbar{}b\_c" in tables.as_latex(benchmark)
 
 
-def test_the_keys_are_those_of_the_config():
-    assert set(rows.OPERATIONAL) == set(config_keys.OPERATIONAL)
-    assert {key: config_keys.KEYS[key].default for key in rows.USUAL_DATA} == rows.USUAL_DATA
+def test_a_title_names_every_key_that_chooses_images():
     titled = {"source", "num_tasks", "num_classes", *(key.removeprefix("data.") for key in rows.USUAL_DATA)}
     assert titled == set(inspect.signature(load_benchmark).parameters) - {"data_dir"}
