@@ -104,6 +104,17 @@ class Adapter(Protocol):
     def apply(self, state: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> Encoded: ...
 
 
+@runtime_checkable
+class Switching(Adapter, Protocol):
+    """An adapter with so much for each task that a pass gets one task's part alone, which keeps its shapes fixed."""
+
+    def only(self, state: PyTree, task: int) -> PyTree:
+        """A state that `apply` and `commit` take, in which every image goes under this task."""
+
+    def credit(self, state: PyTree, images: int) -> PyTree:
+        """Notes how many images trained the newest task's part."""
+
+
 def bucket(size: int, smallest: int) -> int:
     """The first of `smallest`, twice that, ... to hold `size`: few shapes mean few compilations."""
     while smallest < size:

@@ -81,9 +81,11 @@ KEYS = {
     "prompt.shared_length": Key(5, 1),
     "prompt.components": Key(10, 1),
     "prompt.mlp_width": Key(2048, 1),
-    "adapter.kind": Key("bottleneck", choices=("bottleneck", "ssf", "vpt")),
+    "adapter.kind": Key("bottleneck", choices=("bottleneck", "ssf", "vpt", "lora")),
     "adapter.width": Key(64, 1),
     "adapter.tokens": Key(5, 1),
+    "adapter.rank": Key(8, 1),
+    "adapter.noise": Key(0.02, 0),
     "replay.epochs": Key(30, 0),
     "replay.samples": Key(120, 1),
     "replay.learning_rate": Key(0.005, 0),
@@ -110,7 +112,10 @@ OPERATIONAL = ("data.data_dir", "train.micro_batch", "head.schedule", "head.kern
 _FIRST_TASK = {"train.learning_rate": 0.002, "train.head_learning_rate": 0.05}
 _FINE_TUNING = {"train.learning_rate": 1e-5, "train.head_learning_rate": 0.002, "train.warmup": 0.1}
 
+PLUS = {"adapter.kind": "lora", "train.learning_rate": 0.001, "train.head_learning_rate": 0.001, "head.combine": "sum"}
+
 SMALL_DATA: dict[str, dict[str, Any]] = {
+    "boostcl-plus": PLUS,
     "adam": _FIRST_TASK,
     "ranpac": _FIRST_TASK,
     "slca": _FINE_TUNING

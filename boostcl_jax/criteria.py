@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
 from boostcl_jax import layers, losses
-from boostcl_jax.base import Array, PyTree
+from boostcl_jax.base import Array, PyTree, padded
 from boostcl_jax.heads import clusters, linear
 
 
@@ -89,6 +89,27 @@ class CosineCrossEntropy(Criterion):
     def __call__(self, params: PyTree, known: Known, batch: Labelled, mask: jax.Array) -> jax.Array:
         logits = params["scale"] * losses.cosines(batch.features, params["directions"])
         return losses.cross_entropy(logits, batch.labels, known.present)
+
+
+@dataclass(frozen=True)
+class FromMeans(Criterion):
+    """Through cosines with directions that start at the class means.
+
+    A random head would spend a short task's steps on pulling the features towards its own directions.
+    """
+
+    scale: float = 16.0
+    samples: int = 20  # of each class, for its mean
+
+    def init(self, rng: np.random.Generator, dim: int, columns: int) -> PyTree:
+        return np.zeros((columns, dim), np.float32)
+
+    def started(self, params: PyTree, features: np.ndarray, labels: np.ndarray) -> PyTree:
+        means = np.stack([features[labels == label].mean(axis=0) for label in np.unique(labels)])
+        return padded(losses.unit(means), len(params))
+
+    def __call__(self, params: PyTree, known: Known, batch: Labelled, mask: jax.Array) -> jax.Array:
+        return losses.cross_entropy(self.scale * losses.cosines(batch.features, params), batch.labels, known.present)
 
 
 @dataclass(frozen=True)

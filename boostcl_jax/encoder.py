@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from boostcl_jax import devices
 from boostcl_jax.adapters.frozen import Frozen
-from boostcl_jax.base import Adapter, Inputs, PyTree, padded
+from boostcl_jax.base import Adapter, Inputs, PyTree, Switching, padded
 from boostcl_jax.context import Context
 from boostcl_jax.data.images import ImageLike
 from boostcl_jax.data.loader import batches
@@ -44,6 +44,23 @@ class Encoder:
         queries: Float[np.ndarray, "n query"] | None = None,
     ) -> Float[np.ndarray, "n dim"]:
         """The features of `images[rows]`, each under its own task. Every host gets them all."""
+        if not isinstance(self.adapter, Switching):
+            return self._pass(state, images, rows, tasks, context, queries)
+        features = np.zeros((len(rows), self.dim), np.float32)
+        for task in np.unique(tasks):
+            own, alone = tasks == task, self.adapter.only(state, int(task))
+            features[own] = self._pass(alone, images, rows[own], np.zeros(own.sum(), np.int32), context, None)
+        return features
+
+    def _pass(
+        self,
+        state: PyTree,
+        images: Sequence[ImageLike],
+        rows: np.ndarray,
+        tasks: np.ndarray,
+        context: Context,
+        queries: np.ndarray | None,
+    ) -> np.ndarray:
         hosts, layout = context.hosts, devices.inference_layout(self.backbone.tokens)
         view = evaluation(self.backbone.image_size, self.crop)
         encode: ByRow = functools.partial(self.encode, devices.replicate(state), layout=layout)

@@ -1,4 +1,4 @@
-"""A method as two stages and a policy, and how it learns a task."""
+"""A method as stages and a policy, and how it learns a task."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +22,7 @@ class Stage:
     training: Training | None = None
     drifts: bool = False  # whether later tasks change the features of earlier images
     withheld: float = 0.0  # the share of images kept out of learning, to see how sure the head is of unseen ones
+    under: int | None = None  # if set, it has no adapter of its own, and sees all images as main's does this task's
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,14 @@ class Method:
     query: Encoder | None = None  # gives the main stage's adapter a query for each image
     policy: policies.Policy = policies.direct
     seed: int = 0
+    shared: Stage | None = None  # one more opinion on every image; the three stages' scores are averaged
 
     @property
     def stages(self) -> dict[str, Stage]:
-        return {"main": self.main} if self.first is None else {"first": self.first, "main": self.main}
+        """In the order in which they learn: one that borrows the main adapter comes after it."""
+        stages = {"first": self.first, "main": self.main, "shared": self.shared}
+        present = [(name, stage) for name, stage in stages.items() if stage]
+        return dict(sorted(present, key=lambda entry: entry[1].under is not None))
 
     @property
     def encoders(self) -> dict[str, Encoder]:
@@ -62,7 +67,9 @@ def init(method: Method) -> State:
     stages = {}
     for name, stage in method.stages.items():
         backbone, dim = stage.encoder.backbone, stage.encoder.dim
-        adapter = stage.encoder.adapter.init(backbone.vit.architecture, backbone.params)
+        adapter = (
+            stage.encoder.adapter.init(backbone.vit.architecture, backbone.params) if stage.under is None else None
+        )
         stages[name] = StageState(adapter, stage.head.init(dim), calibration.init(), Clusters.none(backbone.dim))
     return State(stages, np.zeros(0, np.int32), np.ones(()))
 
@@ -79,15 +86,33 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
         with context.monitor.phase("features"):
             queries = method.query(None, data.images, np.arange(len(data)), owners[data.labels], context)
 
-    stages, threshold = dict[str, StageState](), state.threshold
+    stages, estimates, threshold = dict[str, StageState](), dict[str, HeldOut](), state.threshold
     for name, stage in method.stages.items():
         seed = (method.seed, int(owners.max()), len(stages))
         task = Material(data, owners[data.labels], queries, classes > known, seed, name)
-        stages[name], held_out = _learn_stage(stage, state.stages[name], task, known, context)
+        if stage.under is None:
+            stages[name], held_out = _learn_stage(stage, state.stages[name], task, known, context)
+        else:
+            lent = state.stages[name]._replace(adapter=stages["main"].adapter)
+            task = task._replace(tasks=np.full(len(data), borrowed_task(stage.under, owners), np.int32))
+            learned, held_out = _learn_stage(stage, lent, task, known, context)
+            stages[name] = learned._replace(adapter=None)
+        estimates[name] = held_out
         if stage is method.first:
             sure = confidence(stage, stages[name], held_out.scores)
             threshold = np.asarray(policies.threshold(sure, 1 / np.bincount(held_out.labels)[held_out.labels]))
+
+    held_out = estimates["main"]
+    if method.shared:  # the heads probe the same samples, and it is their mean that needs calibrating
+        held_out = held_out._replace(scores=np.mean([each.scores for each in estimates.values()], axis=0))
+        calibrated = calibration.update(state.stages["main"].calibration, held_out, data.labels, known)
+        stages["main"] = stages["main"]._replace(calibration=calibrated)
     return State(stages, owners, threshold), held_out
+
+
+def borrowed_task(under: int, owners: Int[np.ndarray, " classes"]) -> int:
+    """While there is only one task, all stages see the same features, and share a pass."""
+    return under if owners.any() else 0
 
 
 def confidence(stage: Stage, state: StageState, scores: np.ndarray) -> Float[np.ndarray, " n"]:

@@ -8,7 +8,9 @@ from ml_collections import ConfigDict
 
 from boostcl_jax import criteria, policies
 from boostcl_jax.adapters.coda import WeightedComponents
+from boostcl_jax.adapters.experts import MEAN, Experts
 from boostcl_jax.adapters.fine_tuned import FineTuned
+from boostcl_jax.adapters.first_task import FirstTask
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.adapters.pools import DualPrompts, TokenPool
 from boostcl_jax.adapters.task_prompts import TaskPrompts
@@ -36,6 +38,18 @@ def boostcl(parts: Parts) -> Method:
     )
 
 
+def boostcl_plus(parts: Parts) -> Method:
+    if any(value is not None for value in parts.config.first_backbone.values()):
+        raise UserError("boostcl-plus takes no first_backbone: its first stage is the first task's expert.")
+    encoder, head = parts.encoder(Experts(parts.change(), parts.config.seed)), parts.ridge()
+    return Method(
+        main=Stage(encoder, head, parts.training(criteria.FromMeans())),
+        first=Stage(encoder, head, under=0),
+        shared=Stage(encoder, head, under=MEAN, drifts=True),
+        policy=policies.panel,
+    )
+
+
 def ncm(parts: Parts) -> Method:
     return Method(Stage(parts.encoder(Frozen()), Prototypes()))
 
@@ -45,12 +59,12 @@ def ridge(parts: Parts) -> Method:
 
 
 def adam(parts: Parts) -> Method:
-    encoder = replace(parts.encoder(parts.first_task_adapter()), with_frozen=True)
+    encoder = replace(parts.encoder(FirstTask(parts.change(), parts.config.seed)), with_frozen=True)
     return Method(Stage(encoder, Prototypes(), parts.training(criteria.CosineCrossEntropy())))
 
 
 def ranpac(parts: Parts) -> Method:
-    encoder = parts.encoder(parts.first_task_adapter())
+    encoder = parts.encoder(FirstTask(parts.change(), parts.config.seed))
     return Method(Stage(encoder, parts.ridge(), parts.training(criteria.CosineCrossEntropy())))
 
 
@@ -163,6 +177,7 @@ RECIPES = {
     "boostcl": Recipe(boostcl),
     "boostcl-m": Recipe(boostcl, _ONE_STEP),
     "boostcl-s": Recipe(boostcl, _ONE_STEP | _ONE_VIEW),
+    "boostcl-plus": Recipe(boostcl_plus),
     "joint": Recipe(joint, all_at_once=True),
     **_BASELINES,
     **{name + BOOST: _boosted(plain) for name, plain in _BASELINES.items()},
@@ -187,6 +202,6 @@ def build(config: ConfigDict, hosts: Hosts = ALONE) -> Method:
     if config.routing.filter != "off" and not isinstance(method.policy, policies.Routed):
         raise UserError(
             f"routing.filter is {config.routing.filter!r}, but {config.method} has no first stage that could answer "
-            "alone. The filter works with boostcl, hide and sprompt, and their variants."
+            "alone. The filter works with boostcl, boostcl-m, boostcl-s, hide, hide-sdl and sprompt."
         )
     return method

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ml_collections import ConfigDict
 
-from boostcl_jax.adapters.first_task import Bottlenecks, Change, DeepTokens, FirstTask, ScaleShift
+from boostcl_jax.adapters.changes import Bottlenecks, Change, DeepTokens, LowRank, ScaleShift
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.base import Adapter
 from boostcl_jax.criteria import Criterion, CrossEntropy
@@ -38,14 +38,15 @@ class Parts:
         own = {key: value for key, value in self.config.first_backbone.items() if value is not None}
         return Encoder(self._load(**self.config.backbone.to_dict() | own | changes), Frozen(), self.config.data.crop)
 
-    def first_task_adapter(self) -> FirstTask:
+    def change(self) -> Change:
         adapter = self.config.adapter
         changes: dict[str, Change] = {
             "bottleneck": Bottlenecks(adapter.width),
-            "ssf": ScaleShift(),
-            "vpt": DeepTokens(adapter.tokens),
+            "ssf": ScaleShift(adapter.noise),
+            "vpt": DeepTokens(adapter.tokens, self.config.prompt.wide_start),
+            "lora": LowRank(adapter.rank),
         }
-        return FirstTask(changes[adapter.kind], self.config.seed)
+        return changes[adapter.kind]
 
     def ridge(self) -> Ridge:
         return Ridge(**self.config.head, seed=self.config.seed, hosts=self.hosts)

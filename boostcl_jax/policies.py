@@ -24,6 +24,7 @@ class Scorers(NamedTuple):
     owners: Int[np.ndarray, " classes"]  # each class's task
     first: Callable[[], FirstAnswers]
     main: Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows, tasks -> the head's class scores
+    shared: Callable[[], np.ndarray] | None = None  # the class scores of all images, from a method's shared stage
 
 
 class Decision(NamedTuple):
@@ -63,6 +64,14 @@ class Routed:
                 break
             scores[rows] = ask.main(rows, tasks[rows])
         return Decision(scores, tasks, early if self.filtered else None)
+
+
+def panel(ask: Scorers) -> Decision:
+    """The first and the shared stage pick a task together, and the mean of all three stages' scores decides."""
+    assert ask.shared
+    scores = ask.first().scores + ask.shared()
+    tasks = ask.owners[scores.argmax(axis=1)]
+    return Decision((scores + ask.main(np.arange(ask.images), tasks)) / 3, tasks)
 
 
 def candidates(ask: Scorers) -> Decision:

@@ -1,5 +1,6 @@
 """Classifying a sequence of images, with no backbone pass made twice."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,9 +34,12 @@ class Prediction:
         self.method, self.state, self.images, self.context = method, state, images, context
         self.threshold_from_batch = threshold_from_batch
         self._cache, self._asked = {} if cache is None else cache, set[tuple[str, int, int]]()
-        if method.main.drifts:
-            self._cache.pop("main", None)
-        self.decision = method.policy(policies.Scorers(len(images), state.owners, self.first_answers, self._main))
+        for name, stage in method.stages.items():
+            if stage.drifts:
+                self._forget(name, stage.under)
+        shared = functools.partial(self._scores, "shared", np.arange(len(images))) if method.shared else None
+        main = functools.partial(self._scores, "main")
+        self.decision = method.policy(policies.Scorers(len(images), state.owners, self.first_answers, main, shared))
         self.passes = sum(1 + method.encoders[name].with_frozen for name, _, _ in self._asked) / len(images)
 
     def probabilities(self) -> Float[np.ndarray, "n classes"]:
@@ -47,12 +51,16 @@ class Prediction:
 
     def first_answers(self) -> policies.FirstAnswers:
         stage, learned = self.method.stages["first"], self.state.stages["first"]
-        scores = stage.head.apply(learned.head, self.features("first", np.arange(len(self.images))))
+        scores = self._scores("first", np.arange(len(self.images)))
         confidence = learner.confidence(stage, learned, scores)
         threshold = policies.threshold(confidence) if self.threshold_from_batch else float(self.state.threshold)
         return policies.FirstAnswers(scores, confidence, threshold)
 
     def features(self, name: str, rows: np.ndarray, tasks: np.ndarray | None = None) -> Float[np.ndarray, "n dim"]:
+        if (stage := self.method.stages.get(name)) and stage.under is not None:
+            return self.features(
+                "main", rows, np.full(len(rows), learner.borrowed_task(stage.under, self.state.owners))
+            )
         tasks = np.zeros(len(rows), np.int32) if tasks is None else tasks
         cached, keys = self._cache.setdefault(name, {}), list(zip(rows.tolist(), tasks.tolist(), strict=True))
         self._asked.update((name, *key) for key in keys)
@@ -66,5 +74,11 @@ class Prediction:
             cached.update(zip((keys[index] for index in missing), computed, strict=True))
         return np.stack([cached[key] for key in keys])
 
-    def _main(self, rows: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return self.method.main.head.apply(self.state.stages["main"].head, self.features("main", rows, tasks))
+    def _scores(self, name: str, rows: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
+        return self.method.stages[name].head.apply(self.state.stages[name].head, self.features(name, rows, tasks))
+
+    def _forget(self, name: str, under: int | None) -> None:
+        if under is None:
+            self._cache.pop(name, None)
+        else:
+            self._cache["main"] = {key: found for key, found in self._cache.get("main", {}).items() if key[1] != under}

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from boostcl_jax import config
 from boostcl_jax.config import Values
+from boostcl_jax.config_keys import PLUS
 
 _ALL: Values = {
     "backbone.name": "sup-21k",
@@ -34,6 +35,7 @@ _FINE_TUNING = _SGD | rates(1e-4, 0.01) | {"train.epochs": 20, "train.schedule":
 
 _BY_METHOD: dict[str, Values] = {
     "boostcl": rates(0.005) | {"train.epochs": 50},
+    "boostcl-plus": PLUS | {"train.epochs": 10, "train.schedule": "cosine", "head.views": 5},  # ours, and untried
     "ncm": {"backbone.name": "augreg-21k"},
     "ridge": {"backbone.name": "augreg-21k"},
     "adam": _FIRST_TASK,

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from boostcl_jax import devices, fit
-from boostcl_jax.base import Head, Inputs, PyTree, TrainedHead, bucket, padded
+from boostcl_jax.base import Head, Inputs, PyTree, Switching, TrainedHead, bucket, padded
 from boostcl_jax.context import Context
-from boostcl_jax.criteria import Criterion, Known
+from boostcl_jax.criteria import Criterion, FromMeans, Known
 from boostcl_jax.data.loader import batches
 from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.data.transforms import Transform
@@ -74,6 +74,15 @@ def train(
     if len(present) > 1:  # one class alone teaches nothing
         objective = Objective(backbone.vit, encoder.adapter, training.criterion)
         constants = Constants(backbone.weights, adapter_state, known(len(present), old))
+        if isinstance(encoder.adapter, Switching):  # images of known classes train the new task's part too
+            task = task._replace(tasks=np.full_like(task.tasks, task.tasks.max()))
+            constants = constants._replace(adapter=encoder.adapter.only(adapter_state, int(task.tasks[0])))
+            adapter_state = encoder.adapter.credit(adapter_state, len(task.data))
+        if isinstance(criterion := training.criterion, FromMeans):
+            labels = task.data.labels
+            rows = np.concatenate([np.flatnonzero(labels == label)[: criterion.samples] for label in present])
+            features = encoder(adapter_state, task.data.images, rows, task.tasks[rows], context)
+            params["head"] = criterion.started(params["head"], features, labels[rows])
         views = [training.augmentation(backbone.image_size)]
         if training.distillation:
             distillation, local = training.distillation

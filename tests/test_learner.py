@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from boostcl_jax import UserError, config, experiment, learner, methods, policies
+from boostcl_jax.adapters.experts import MEAN
 from boostcl_jax.adapters.task_prompts import SLOTS, TaskPrompts
 from boostcl_jax.context import Context
 from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.encoder import Encoder
 from boostcl_jax.heads.linear import Linear
+from boostcl_jax.prediction import Prediction
 from boostcl_jax.storage.store import Store
 from boostcl_jax.vit.model import ViT
 from tests import synthetic
@@ -50,6 +52,44 @@ def test_more_images_of_a_known_class_go_under_its_own_prompt(backbone, dataset,
         images = [synthetic.image(label, number) for label in labels]
         state, _ = learner.learn_task(method, state, ImageSet(images, labels), context)
     assert [task for kind, _, task in passes if kind is TaskPrompts] == [0, 1, 2, 2]
+
+
+def learned_plus(backbone, dataset, tasks):
+    method, context = methods.build(settings(backbone, dataset, "boostcl-plus")), Context()
+    states = [learner.init(method)]
+    for number, labels in enumerate(tasks):
+        images = [synthetic.image(label, 100 * number + row) for row, label in enumerate(labels)]
+        states.append(learner.learn_task(method, states[-1], ImageSet(images, labels), context)[0])
+    return method, states[1:]
+
+
+def test_plus_answers_with_the_first_expert_the_mean_and_the_picked_one(backbone, dataset):
+    method, (*_, state) = learned_plus(backbone, dataset, [[0, 1] * 6, [2, 3] * 3, [4] * 4, [0] * 2])
+    experts, images = state.stages["main"].adapter, [synthetic.image(label, 900) for label in range(5)]
+    assert experts.images.tolist() == [12, 6, 0]  # a lone class trains nothing, and known ones add no expert
+
+    def scores(name, tasks):
+        features = method.main.encoder(experts, images, np.arange(5), np.broadcast_to(tasks, 5), Context())
+        return method.main.head.apply(state.stages[name].head, features)
+
+    two = scores("first", 0) + scores("shared", MEAN)
+    tasks, prediction = state.owners[two.argmax(axis=1)], Prediction(method, state, images, Context())
+    np.testing.assert_allclose(prediction.decision.scores, (two + scores("main", tasks)) / 3, atol=1e-5)
+    assert 2 < prediction.passes == 2 + np.mean(tasks > 0) < 3
+
+
+def test_plus_takes_one_pass_after_one_task_and_never_reuses_an_older_mean(backbone, dataset):
+    method, states = learned_plus(backbone, dataset, [[0, 1] * 6, [2, 3] * 6, [4, 5] * 6])
+    images, cache = [synthetic.image(label, 900) for label in range(6)], {}
+    carried = [Prediction(method, state, images, Context(), cache) for state in states]
+    assert carried[0].passes == 1
+    fresh = Prediction(method, states[-1], images, Context())
+    np.testing.assert_allclose(carried[-1].decision.scores, fresh.decision.scores, atol=1e-5)
+
+
+def test_plus_refuses_a_second_backbone(backbone, dataset):
+    with pytest.raises(UserError, match="takes no first_backbone"):
+        methods.build(settings(backbone, dataset, "boostcl-plus", first_backbone__image_size=24))
 
 
 def test_a_run_repeats_no_pass_and_compiles_the_vit_once_for_each_use(backbone, tmp_path, monkeypatch):

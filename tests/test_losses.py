@@ -47,6 +47,18 @@ def test_cpps_loss_leaves_the_own_class_out_of_the_denominator():
     assert losses.prototype_contrast(ROWS, labels, REAL, 0.6) == pytest.approx(np.mean(terms), rel=1e-4)
 
 
+def test_an_experts_head_starts_at_the_class_means():
+    features, labels = np.random.default_rng(0).standard_normal((6, 4), np.float32), np.array([7, 9, 7, 9, 9, 8])
+    criterion, present = criteria.FromMeans(scale=3.0), np.arange(8) < 3
+    directions = criterion.started(criterion.init(None, 4, 8), features, labels)
+    ours = criterion(
+        directions, criteria.Known(present, None, None), criteria.Labelled(features, labels - 7, None), None
+    )
+    means = np.stack([features[[0, 2]].mean(0), features[5], features[[1, 3, 4]].mean(0)])
+    logits = 3 * features @ means.T / np.outer(np.linalg.norm(features, axis=1), np.linalg.norm(means, axis=1))
+    np.testing.assert_allclose(ours, np.log(np.exp(logits).sum(1)) - logits[range(6), labels - 7], atol=1e-5)
+
+
 def test_ranpacs_first_task_trains_through_scaled_cosines():
     params, known = {"directions": ROWS[:3], "scale": 2.5}, criteria.Known(np.arange(3) < 2, None, None)
     value = criteria.CosineCrossEntropy()(params, known, criteria.Labelled(ROWS[3:4], np.array([1]), None), None)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import beta
 
-from boostcl_jax.policies import FirstAnswers, Routed, Scorers, candidates, threshold
+from boostcl_jax.policies import FirstAnswers, Routed, Scorers, candidates, panel, threshold
 
 
 def scorers(first, answers, confidence=None, owners=(0, 1, 2)):
@@ -42,6 +42,16 @@ def test_cpp_takes_the_best_class_over_the_candidate_tasks_passes():
     decision = candidates(ask)
     np.testing.assert_allclose(decision.scores, [[0.5, 0.7, 0.6], [0.1, 0.2, 0.3]])
     assert (decision.tasks.tolist(), passes) == ([2, 1], [[0], [1], [0]])
+
+
+def test_a_panel_picks_by_two_stages_and_answers_by_three():
+    first, shared = np.array([[0.5, 0.4, 0], [0.1, 0, 0.3]]), np.array([[0.1, 0.3, 0.35], [0.3, 0, 0.2]])
+    ask, passes = scorers(
+        first, np.array([[[9, 0, 0], [0, 0.2, 0.1], [9, 0, 0]], [[0, 9, 0], [0, 9, 0], [0.5, 0, 0.1]]])
+    )
+    decision = panel(ask._replace(shared=lambda: shared))
+    np.testing.assert_allclose(decision.scores, [[0.2, 0.3, 0.15], [0.3, 0, 0.2]])
+    assert (decision.tasks.tolist(), passes) == ([1, 2], [[0, 1]])
 
 
 @given(st.lists(st.floats(0.01, 1), min_size=1, max_size=200))

@@ -41,9 +41,10 @@ class TokenPool:
 
     def propose(self, rng: np.random.Generator, state: PoolState) -> tuple[PoolState, PyTree]:
         params = [np.array(state.prompts), np.array(state.keys)]
-        for array, bounds in zip(params, [(-1, 1) if self.wide_start else (0, 0.01), (0, 0.01)], strict=True):
+        small = 0.0, 0.01
+        for array, (low, high) in zip(params, [(-1.0, 1.0) if self.wide_start else small, small], strict=True):
             if not state.tasks:
-                array[:] = rng.uniform(*bounds, array.shape)
+                array[:] = rng.uniform(low, high, array.shape)
             elif self.by_task:
                 array[self._own(state.tasks)] = array[self._own(state.tasks - 1)]
         return state._replace(tasks=state.tasks + 1), params

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from scipy.special import erf, softmax
 
+from boostcl_jax.adapters.changes import Bottlenecks, DeepTokens, LowRank, ScaleShift
 from boostcl_jax.adapters.coda import WeightedComponents
+from boostcl_jax.adapters.experts import MEAN, Experts
 from boostcl_jax.adapters.fine_tuned import FineTuned
-from boostcl_jax.adapters.first_task import Bottlenecks, DeepTokens, FirstTask, ScaleShift
+from boostcl_jax.adapters.first_task import FirstTask
 from boostcl_jax.adapters.pools import DualPrompts, TokenPool
 from boostcl_jax.adapters.task_prompts import SLOTS, TaskPrompts
 from boostcl_jax.base import Inputs
@@ -171,6 +173,42 @@ def test_ranpacs_three_adaptations_are_trained_on_the_first_task_alone(tiny, cha
         DeepTokens: {"tokens": own},
     }[type(change)]
     assert_close(encoded(adapter, state, tiny).features, [by_hand(tiny.params, image, **how)[0] for image in PIXELS])
+
+
+def test_ssf_and_vpt_start_as_asked(tiny):
+    def start(change):
+        return FirstTask(change).init(tiny.vit.architecture, tiny.params)
+
+    unchanged = encoded(FirstTask(ScaleShift(noise=0)), start(ScaleShift(noise=0)), tiny).features
+    assert_close(unchanged, [by_hand(tiny.params, image)[0] for image in PIXELS])
+    assert np.hstack(list(start(ScaleShift()).params.values())).std(axis=1) == pytest.approx([0.02, 0.02], rel=0.1)
+    assert not start(DeepTokens()).params.any()
+    assert np.ptp(start(DeepTokens(wide_start=True)).params) == pytest.approx(2, abs=0.05)
+
+
+def test_an_expert_adds_its_low_rank_product_to_every_dense_layer(tiny):
+    adapter = Experts(LowRank(rank=2))
+    state = learned(adapter, tiny)
+    found = Encoder(tiny, adapter)(state, list(PIXELS), np.arange(4), TASKS, Context())
+    for row, ours in enumerate(found):
+        weights, expert = jax.tree.map(np.copy, tiny.params), learned(adapter, tiny, TASKS[row] + 1).current
+        assert len(expert) == 6
+        for layer, (down, up) in expert.items():
+            for block in range(3):
+                weights[f"block_{block}"][layer]["kernel"] += down[block] @ up[block]
+        assert_close(ours, by_hand(weights, PIXELS[row])[0])
+
+
+@pytest.mark.parametrize(("images", "weights"), [([30, 0, 10], [0.75, 0, 0.25]), ([0, 0, 0], [1 / 3] * 3)])
+def test_experts_follow_on_from_each_other_and_their_mean_weighs_them_by_images(tiny, images, weights):
+    adapter, rng = Experts(DeepTokens(1)), np.random.default_rng(0)
+    state, experts = adapter.init(tiny.vit.architecture, tiny.params), rng.random((3, 3, 1, 32), np.float32)
+    for task, expert in enumerate(experts):
+        state, start = adapter.propose(rng, state)
+        assert_close(start, experts[task - 1] if task else 0)
+        state = adapter.commit(adapter.credit(state, images[task]), expert)
+    assert_close([adapter.only(state, task).current for task in range(3)], experts)
+    assert_close(adapter.only(state, MEAN).current, np.tensordot(weights, experts, 1))
 
 
 def test_fine_tuning_runs_on_its_own_copy_of_every_weight(tiny):

@@ -1,0 +1,60 @@
+"""A change to the backbone for each task, each trained on from the one before (`boostcl-plus`)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from boostcl_jax.adapters.changes import Change
+from boostcl_jax.base import Encoded, Inputs, PyTree
+from boostcl_jax.vit.model import Architecture, ViT
+
+MEAN = -1
+"""In place of a task: the mean of all experts' parameters, each weighed by the images that trained it."""
+
+
+class ExpertsState(NamedTuple):
+    current: PyTree  # the newest expert
+    earlier: PyTree = None  # the others, stacked
+    images: Int[np.ndarray, " tasks"] | None = None
+
+
+@dataclass(frozen=True)
+class Experts:
+    """A `Switching` adapter.
+
+    An expert gains on all classes and also leans towards its own. Their mean keeps the gain and evens out the leanings.
+    """
+
+    change: Change
+    seed: int = 0
+
+    def init(self, architecture: Architecture, weights: PyTree) -> ExpertsState:
+        start = jax.tree.map(np.float32, self.change.init(np.random.default_rng(self.seed), architecture, weights))
+        return ExpertsState(start, jax.tree.map(lambda array: array[None][:0], start), np.zeros(0, np.int64))
+
+    def propose(self, rng: np.random.Generator, state: PyTree) -> tuple[ExpertsState, PyTree]:
+        earlier = _stacked(state) if len(state.images) else state.earlier
+        return ExpertsState(state.current, earlier, np.append(state.images, 0)), state.current
+
+    def commit(self, state: ExpertsState, params: PyTree) -> ExpertsState:
+        return state._replace(current=params)
+
+    def credit(self, state: PyTree, images: int) -> ExpertsState:
+        return ExpertsState(state.current, state.earlier, np.append(state.images[:-1], images))
+
+    def only(self, state: PyTree, task: int) -> ExpertsState:
+        if task == MEAN:
+            weights = np.float32(state.images) if state.images.any() else None
+            return ExpertsState(jax.tree.map(lambda stack: np.average(stack, 0, weights), _stacked(state)))
+        newest = task == len(state.images) - 1
+        return ExpertsState(state.current if newest else jax.tree.map(lambda stack: stack[task], state.earlier))
+
+    def apply(self, state: ExpertsState, vit: ViT, weights: PyTree, inputs: Inputs) -> Encoded:
+        return Encoded(self.change.apply(state.current, vit, weights, inputs))
+
+
+def _stacked(state: ExpertsState) -> PyTree:
+    return jax.tree.map(lambda stack, array: np.concatenate([stack, array[None]]), state.earlier, state.current)
