@@ -8,7 +8,7 @@ import jax
 from humanize import naturalsize
 
 from boostcl_jax import devices
-from boostcl_jax.base import PyTree
+from boostcl_jax.base import PyTree, Switching
 from boostcl_jax.errors import UserError
 from boostcl_jax.learner import Method
 from boostcl_jax.storage import arrays
@@ -25,19 +25,21 @@ class Budget(NamedTuple):
     state: float  # the same without them
 
 
-def estimate(method: Method, samples: int, classes: int) -> Budget:
-    """For a task of `samples` images that brings the model to `classes` classes."""
+def estimate(method: Method, samples: int, classes: int, tasks: int) -> Budget:
+    """For a task of `samples` images that brings the model to `classes` classes in `tasks` tasks."""
     weights = sum(_bytes(backbone.params) for backbone in {encoder.backbone for encoder in method.encoders.values()})
     heads, working, adapters = [], [], 0
     for stage in method.stages.values():
         backbone, dim = stage.encoder.backbone, stage.encoder.dim
-        adapters += _bytes(stage.encoder.adapter.init(backbone.vit.architecture, backbone.params))
+        adapter = _bytes(stage.encoder.adapter.init(backbone.vit.architecture, backbone.params))
+        if stage.under is None:
+            adapters += adapter * (tasks if isinstance(stage.encoder.adapter, Switching) else 1)
         heads.append(stage.head.footprint(dim, samples, classes))
         working.append(heads[-1].memory + 12 * samples * dim)
         if stage.training:  # the backward pass keeps some twenty activations a token and block
             tokens = backbone.tokens * stage.training.layout(backbone.tokens).micro
             activations = 80 * tokens * backbone.dim * backbone.vit.architecture.depth
-            working.append((activations + 8 * adapters) * jax.local_device_count())
+            working.append((activations + 8 * adapter) * jax.local_device_count())
     state = adapters + sum(head.state for head in heads)
     memory = RUNTIME + weights * (1 + jax.local_device_count()) + max(working)
     return Budget(memory, state + sum(head.ledger for head in heads), state)

@@ -138,7 +138,8 @@ def _load_data(settings: ConfigDict) -> Benchmark:
 
 def _announcement(method: learner.Method, benchmark: Benchmark, steps: list[list[Task]], store: Store) -> str:
     largest = max(sum(len(task.train) for task in step) for step in steps)
-    needs, left = budget.estimate(method, largest, len(benchmark.class_names)), len(steps) - store.current()
+    needs = budget.estimate(method, largest, len(benchmark.class_names), len(steps))
+    left = len(steps) - store.current()
     generations = min(left, 1 if store.current() else 2)  # the last task's Grams go once the next are written
     line = budget.announce(needs, generations * needs.generation + left * needs.state, store)
     return f"{len(benchmark.class_names)} classes in {len(benchmark.tasks)} tasks; {line}"

@@ -73,7 +73,7 @@ def learn(
         new_classes = [name for name in names if name not in known]
         columns = {name: label for label, name in enumerate(current.classes + new_classes)}
         data = ImageSet(images.images, np.array([columns[name] for name in names])[images.labels])
-        needs = budget.estimate(current.method, len(data), len(columns))
+        needs = budget.estimate(current.method, len(data), len(columns), len(current.record.lessons) + 1)
         logger.info("%d images; %s", len(data), budget.announce(needs, needs.generation, store))
 
         if not record:

@@ -194,7 +194,8 @@ def recipe(name: str) -> Recipe:
 def lineage(name: str) -> list[str]:
     """The methods whose settings `name` inherits, the most general first: hide, hide-sdl, hide-sdl+boost."""
     plain = name.removesuffix(BOOST)
-    return list(dict.fromkeys([plain.partition("-")[0], plain, name]))
+    family = plain.partition("-")[0]
+    return list(dict.fromkeys([family if recipe(family).build is recipe(plain).build else plain, plain, name]))
 
 
 def build(config: ConfigDict, hosts: Hosts = ALONE) -> Method:

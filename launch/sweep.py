@@ -37,6 +37,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--vary", nargs="+", action="append", default=[], metavar=("KEY", "VALUE"), help="values to try"
     )
     parser.add_argument("--root", default="runs", metavar="DIR", help="a folder or gs:// (default: runs)")
+    parser.add_argument("--reuse", metavar="DIR", help="a local folder through which the runs share their work")
     parser.add_argument("--list", action="store_true", help="print every run's workdir and run nothing")
     parser.add_program()
     parser.add_dry_run()
@@ -68,9 +69,10 @@ def planned(options: argparse.Namespace) -> list[Run]:
     return [run for run in runs if run.method in (options.methods or methods)]
 
 
-def job(run: Run, workdir: str) -> list[str]:
+def job(run: Run, workdir: str, reuse: str | None) -> list[str]:
     overrides = [f"{_OVERRIDE}{key}={value}" for key, value in run.overrides.items()]
-    return ["train", f"--config={run.config}:{run.method}", *overrides, f"--workdir={workdir}"]
+    sharing = [f"--reuse={reuse}"] if reuse else []
+    return ["train", f"--config={run.config}:{run.method}", *overrides, *sharing, f"--workdir={workdir}"]
 
 
 def finished(workdir: str) -> bool:
@@ -99,7 +101,7 @@ def main(argv: Sequence[str]) -> int:
             continue
         if not options.dry_run:
             _say(f"Run {number} of {len(runs)}: {workdir}")
-        command = Command([*options.start, *job(run, workdir)])
+        command = Command([*options.start, *job(run, workdir, options.reuse)])
         if status := commands.run([command], dry_run=options.dry_run, grace=GRACE):
             failed.append(f"Failed with status {status}: {workdir}")
     _say(*failed, f"Runs: {len(runs)}. Finished before: {skipped}. Failed: {len(failed)}.")

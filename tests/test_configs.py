@@ -81,6 +81,11 @@ def test_cpp_draws_as_many_old_features_as_a_batch_has_images(build, name, rows)
     assert build(name, "cpp", {}).main.training.criterion.samples == rows
 
 
+def test_only_a_variant_of_a_recipe_inherits_its_settings():
+    epochs = {name: config.load("imagenet_r", name).train.epochs for name in ("boostcl", "boostcl-s", "boostcl-plus")}
+    assert epochs == {"boostcl": 150, "boostcl-s": 150, "boostcl-plus": 10}
+
+
 def test_the_manual_describes_every_key_and_no_other():
     rows = re.findall(r"^\| (`[^|]+`) \|", (ROOT / "docs" / "configs.md").read_text().partition("## Keys")[2], re.M)
     assert set(re.findall(r"`([^`]+)`", " ".join(rows))) == set(KEYS)

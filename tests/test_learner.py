@@ -1,9 +1,10 @@
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
 
-from boostcl_jax import UserError, config, experiment, learner, methods, policies
+from boostcl_jax import UserError, budget, config, experiment, learner, methods, policies
 from boostcl_jax.adapters.experts import MEAN
 from boostcl_jax.adapters.task_prompts import SLOTS, TaskPrompts
 from boostcl_jax.context import Context
@@ -85,6 +86,13 @@ def test_plus_takes_one_pass_after_one_task_and_never_reuses_an_older_mean(backb
     assert carried[0].passes == 1
     fresh = Prediction(method, states[-1], images, Context())
     np.testing.assert_allclose(carried[-1].decision.scores, fresh.decision.scores, atol=1e-5)
+
+
+def test_the_budget_of_plus_grows_by_an_expert_a_task(backbone, dataset):
+    method = methods.build(settings(backbone, dataset, "boostcl-plus"))
+    expert = sum(leaf.nbytes for leaf in jax.tree.leaves(learner.init(method).stages["main"].adapter))
+    one, five = (budget.estimate(method, samples=10, classes=10, tasks=tasks).state for tasks in (1, 5))
+    assert five - one == pytest.approx(4 * expert)
 
 
 def test_plus_refuses_a_second_backbone(backbone, dataset):

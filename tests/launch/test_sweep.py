@@ -23,6 +23,7 @@ CELLS = {  # the papers' rows times their columns
     "boostcl-table6": 6 * 2,
     "boostcl-table7": 7,
     "boostcl-table10": 3 * 4,
+    "cpu-ablations": 18 * 2,
     "revisiting-table2": 2,
     "revisiting-table3": 25 * 2,
     "revisiting-table4": 5 * 15,
@@ -42,6 +43,11 @@ def test_flags_make_a_grid(dry_run):
         "--config.x=y",
     ]
     assert re.fullmatch(r"--workdir=runs/a-ridge-head.views=1-x=y-seed=0-[0-9a-f]{10}", lines[0][-1])
+
+
+def test_reuse_reaches_every_run_and_renames_none(dry_run):
+    plain, sharing = (dry_run(sweep, f"--configs a --seeds 0 1 {more}") for more in ("", "--reuse work"))
+    assert sharing == [[*line[:-1], "--reuse=work", line[-1]] for line in plain]
 
 
 def test_a_failure_is_reported_at_the_end_and_is_all_that_runs_again(machine, capsys):
