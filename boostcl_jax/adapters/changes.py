@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 
 from boostcl_jax.base import Inputs, PyTree
 from boostcl_jax.vit.model import Architecture, ViT
@@ -56,7 +57,7 @@ class Bottlenecks:
 
 @dataclass(frozen=True)
 class ScaleShift:
-    """SSF: a scale and a shift after every dense layer and norm, folded into that layer's own parameters."""
+    """SSF: a scale and a shift after every dense layer and norm."""
 
     noise: float = 0.02  # of the start, around no change
 
@@ -65,12 +66,12 @@ class ScaleShift:
         return {layer: rng.normal([[1], [0]], self.noise, (2, len(biases[layer]))) for layer in sorted(biases)}
 
     def apply(self, params: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> jax.Array:
-        folded = flatten_dict(weights)
-        for path, array in folded.items():
-            if (layer := ".".join(path[:-1])) in params:
-                scale, shift = params[layer]
-                folded[path] = array * scale + shift if path[-1] == "bias" else array * scale
-        return vit.features(unflatten_dict(folded), inputs.pixels)
+        def modulated(path: tuple[str, ...], _: jax.Array, output: jax.Array) -> jax.Array:
+            scale, shift = params[".".join(path)]  # folded into the kernel, they would need its whole gradient
+            return output * scale + shift
+
+        with _after_layers(modulated):
+            return vit.features(weights, inputs.pixels)
 
 
 @dataclass(frozen=True)
@@ -106,14 +107,25 @@ class LowRank:
     def apply(self, params: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> jax.Array:
         by_block = {layer: list(zip(*map(jnp.unstack, pair), strict=True)) for layer, pair in params.items()}
 
-        def beside(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            output = call(*args, **kwargs)
-            if context.module.name not in params or context.method_name != "__call__":
+        def beside(path: tuple[str, ...], x: jax.Array, output: jax.Array) -> jax.Array:
+            if path[-1] not in params:
                 return output
-            block, layer = context.module.path
+            block, layer = path
             down, up = by_block[layer][int(block.removeprefix("block_"))]
-            rows = args[0].reshape(-1, len(down))  # with a batch axis, training takes twice as long on a CPU
+            rows = x.reshape(-1, len(down))  # with a batch axis, training takes twice as long on a CPU
             return output + (rows @ down @ up).reshape(output.shape).astype(output.dtype)
 
-        with nn.intercept_methods(beside):
+        with _after_layers(beside):
             return vit.features(weights, inputs.pixels)
+
+
+def _after_layers(change: Callable[[tuple[str, ...], jax.Array, jax.Array], jax.Array]) -> AbstractContextManager[None]:
+    """Within it, every dense layer and norm gives `change(path, input, output)`."""
+
+    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        output = call(*args, **kwargs)
+        if isinstance(context.module, nn.Dense | nn.LayerNorm) and context.method_name == "__call__":
+            return change(context.module.path, args[0], output).astype(output.dtype)
+        return output
+
+    return nn.intercept_methods(intercept)
