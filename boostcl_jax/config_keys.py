@@ -109,7 +109,12 @@ BENCHMARK = ("source", "num_tasks", "num_classes", "class_order_seed", "data_dir
 OPERATIONAL = ("data.data_dir", "train.micro_batch", "head.schedule", "head.kernels")
 """Keys that change how a run is computed but not its outcome, and so may change when it resumes."""
 
-_FIRST_TASK = {"train.learning_rate": 0.002, "train.head_learning_rate": 0.05}
+_FIRST_TASK = {
+    "train.learning_rate": 0.002,
+    "train.head_learning_rate": 0.05,
+    "adapter.noise": 0.0,  # SSF's and VPT's published starts spoil DINOv2's features
+    "prompt.wide_start": True,
+}
 _FINE_TUNING = {"train.learning_rate": 1e-5, "train.head_learning_rate": 0.002, "train.warmup": 0.1}
 
 PLUS = {"adapter.kind": "lora", "train.learning_rate": 0.001, "train.head_learning_rate": 0.001, "head.combine": "sum"}
@@ -117,7 +122,8 @@ PLUS = {"adapter.kind": "lora", "train.learning_rate": 0.001, "train.head_learni
 SMALL_DATA: dict[str, dict[str, Any]] = {
     "boostcl-plus": PLUS,
     "adam": _FIRST_TASK,
-    "ranpac": _FIRST_TASK,
+    "ranpac": _FIRST_TASK | {"adapter.kind": "ssf", "train.learning_rate": 0.0005, "head.width": 10_000},
+    "ranpac+boost": {"head.width": 2000},
     "slca": _FINE_TUNING
     | {"train.learning_rate": 1e-6, "replay.epochs": 5, "replay.samples": 256, "replay.learning_rate": 0.01},
     "joint": _FINE_TUNING,
