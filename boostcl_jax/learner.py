@@ -111,7 +111,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
 
 
 def borrowed_task(under: int, owners: Int[np.ndarray, " classes"]) -> int:
-    """While there is only one task, all stages see the same features, and share a pass."""
+    """While there is only one task, all stages see the same features, and a prediction takes one pass."""
     return under if owners.any() else 0
 
 

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import pytest
 
-from boostcl_jax import UserError, budget, config, experiment, learner, methods, policies
+from boostcl_jax import UserError, budget, calibration, config, experiment, fit, learner, methods, policies
 from boostcl_jax.adapters.experts import MEAN
 from boostcl_jax.adapters.task_prompts import SLOTS, TaskPrompts
 from boostcl_jax.context import Context
 from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.encoder import Encoder
 from boostcl_jax.heads.linear import Linear
+from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.prediction import Prediction
 from boostcl_jax.storage.store import Store
 from boostcl_jax.vit.model import ViT
@@ -86,6 +87,47 @@ def test_plus_takes_one_pass_after_one_task_and_never_reuses_an_older_mean(backb
     assert carried[0].passes == 1
     fresh = Prediction(method, states[-1], images, Context())
     np.testing.assert_allclose(carried[-1].decision.scores, fresh.decision.scores, atol=1e-5)
+
+
+def second_task_of_plus(backbone, dataset):
+    method, (state,) = learned_plus(backbone, dataset, [[0, 1] * 6])
+    labels = np.array([2, 3] * 6)
+    return method, state, ImageSet([synthetic.image(label, row, noise=150) for row, label in enumerate(labels)], labels)
+
+
+def test_each_head_of_plus_learns_through_its_own_expert_and_their_mean_is_calibrated(backbone, dataset, monkeypatch):
+    method, before, data = second_task_of_plus(backbone, dataset)
+    updates, update = {}, Ridge.update
+
+    def recording(self, state, features, *more):
+        result = update(self, state, features, *more)
+        updates[list(method.stages)[len(updates)]] = features, result[1].scores
+        return result
+
+    monkeypatch.setattr(Ridge, "update", recording)
+    after, held_out = learner.learn_task(method, before, data, Context())
+    for name, task in {"first": 0, "main": 1, "shared": MEAN}.items():
+        expected = method.main.encoder(
+            after.stages["main"].adapter, data.images, np.arange(12), np.full(12, task), Context()
+        )
+        assert [np.allclose(features, expected) for features, _ in updates.values()] == [
+            other == name for other in updates
+        ]
+    np.testing.assert_allclose(held_out.scores, sum(scores for _, scores in updates.values()) / 3, atol=1e-6)
+    expected = calibration.update(before.stages["main"].calibration, held_out, data.labels, 2)
+    np.testing.assert_equal(after.stages["main"].calibration, expected)
+
+
+def test_an_expert_trains_against_directions_that_start_at_the_class_means(backbone, dataset, monkeypatch):
+    method, before, data = second_task_of_plus(backbone, dataset)
+    starts = []
+    monkeypatch.setattr(fit, "fit", lambda objective, params, *more: starts.append(params["head"]) or params)
+    learner.learn_task(method, before, data, Context())
+    features = method.main.encoder(
+        before.stages["main"].adapter, data.images, np.arange(12), np.zeros(12, np.int32), Context()
+    )
+    means = features.reshape(6, 2, -1).mean(axis=0)
+    np.testing.assert_allclose(starts[0][:2], means / np.linalg.norm(means, axis=1, keepdims=True), atol=1e-5)
 
 
 def test_the_budget_of_plus_grows_by_an_expert_a_task(backbone, dataset):

@@ -56,5 +56,5 @@ def _changes(outcome: extend.Outcome, name: str) -> str:
         tested = counted(int(np.isin(truth, outcome.labels).sum()), "image")
         lines.append(f"Estimated accuracy on these classes: {np.mean(accuracies):.1f}%, from {tested}.")
         if outcome.model.method.main.training:
-            lines.append("That is optimistic: this method was trained on them. `boostcl evaluate` tests on others.")
+            lines.append("That can be optimistic, as this method trains on them. `boostcl evaluate` tests on others.")
     return "\n".join(lines)

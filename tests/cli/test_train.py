@@ -143,9 +143,11 @@ def test_runs_that_share_a_folder_reuse_only_what_they_have_in_common(train, tmp
     monkeypatch.setattr(Encoder, "encode", lambda *a, **k: work.update(["encode"]) or encode(*a, **k))
     monkeypatch.setattr(fit, "fit", lambda *a: work.update(["fit"]) or fitted(*a))
     train(reuse, workdir="first")
-    for number, (change, repeated) in enumerate(
-        [("routing.steps=1", set()), ("data.crop=0.9", {"encode", "fit"}), ("prompt.contrast=1", {"encode", "fit"})]
-    ):
+    changes = {"routing.steps=1": set(), "head.views=2": set()}
+    changes |= {
+        change: {"encode", "fit"} for change in ("data.crop=0.9", "prompt.contrast=1", "train.learning_rate=0.1")
+    }
+    for number, (change, repeated) in enumerate(changes.items()):
         work.clear()
         train(f"--config.{change}", reuse, workdir=f"with-{number}")
         assert work.keys() == repeated

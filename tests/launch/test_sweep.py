@@ -23,7 +23,7 @@ CELLS = {  # the papers' rows times their columns
     "boostcl-table6": 6 * 2,
     "boostcl-table7": 7,
     "boostcl-table10": 3 * 4,
-    "cpu-ablations": 18 * 2,
+    "cpu-ablations": 19 * 2,
     "revisiting-table2": 2,
     "revisiting-table3": 25 * 2,
     "revisiting-table4": 5 * 15,
