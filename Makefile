@@ -2,14 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --quiet --durations=10
 
-.PHONY: demo test lint install
+# The test install leaves its packages uncompiled, as little of them is imported. So Python must keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all lint install
 
 demo: .venv/installed
 	$(BIN)/boostcl train --config digits
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --quiet --durations=10
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -26,5 +33,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: setup.py constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[dev,torch]"
+	$(INSTALL) ".[dev,torch]" --no-compile
 	touch .venv/installed $@

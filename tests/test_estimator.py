@@ -72,7 +72,7 @@ def cifar(shared):
         return stored["train_x"], rank[stored["train_y"]], stored["test_x"], rank[stored["test_y"]]
 
 
-@pytest.mark.parametrize(("views", "least"), [(1, 0.695), (15, 0.719)])
+@pytest.mark.parametrize(("views", "least"), [(1, 0.695), pytest.param(15, 0.719, marks=pytest.mark.slow)])
 def test_head_benchmark(cifar, views, least):
     features, labels, test_features, test_labels = cifar
     head = BoostedRidgeClassifier(views, width=2000)
@@ -84,15 +84,31 @@ def test_head_benchmark(cifar, views, least):
     assert metrics.calibration_error(probabilities.max(axis=1), right) <= 0.05
 
 
-def test_small_classes_survive_beside_large_ones_only_when_balanced(cifar):
+def test_boosted_views_beat_as_many_plain_ones_which_beat_one(cifar):
     features, labels, test_features, test_labels = cifar
-    few = np.concatenate([np.flatnonzero(labels == label)[:10] for label in range(90, 100)])
+    accuracies = []
+    for views, shrinkage in [(1, 0), (10, 0), (10, 0.1)]:
+        head = BoostedRidgeClassifier(views, width=300, shrinkage=shrinkage)
+        for task in range(4):
+            head.partial_fit(features[labels // 10 == task], labels[labels // 10 == task])
+        probabilities = head.predict_proba(test_features[test_labels < 40])
+        right = probabilities.argmax(axis=1) == test_labels[test_labels < 40]
+        assert metrics.calibration_error(probabilities.max(axis=1), right) <= 0.05
+        accuracies.append(right.mean())
+    assert np.diff(accuracies).min() > 0.005
+
+
+@pytest.mark.parametrize(
+    ("large", "width", "ignored"), [(27, 1000, 0.1), pytest.param(90, SINGLE_VIEW_WIDTH, 0.05, marks=pytest.mark.slow)]
+)
+def test_small_classes_survive_beside_large_ones_only_when_balanced(cifar, large, width, ignored):
+    features, labels, test_features, test_labels = cifar
+    small_classes = range(large, large + large // 9)
+    few = np.concatenate([np.flatnonzero(labels == label)[:10] for label in small_classes])
     found = {}
     for balance in (False, True):
-        head = BoostedRidgeClassifier(1, SINGLE_VIEW_WIDTH, balance=balance).fit(
-            features[labels < 90], labels[labels < 90]
-        )
+        head = BoostedRidgeClassifier(1, width, balance=balance).fit(features[labels < large], labels[labels < large])
         right = head.partial_fit(features[few], labels[few]).predict(test_features) == test_labels
-        found[balance] = right[test_labels < 90].mean(), right[test_labels >= 90].mean()
-    assert found[False][1] < 0.05 < 0.4 < found[True][1]
+        found[balance] = right[test_labels < large].mean(), right[np.isin(test_labels, small_classes)].mean()
+    assert found[False][1] < ignored < 0.4 < found[True][1]
     assert found[True][0] > found[False][0] - 0.015

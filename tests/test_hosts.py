@@ -89,7 +89,7 @@ def test_two_processes_of_two_devices_match_one_device(train, reference, tmp_pat
     assert "task" not in follower
 
 
-@pytest.mark.parametrize(("victim", "processes", "devices"), [(1, 1, 3), (0, 3, 1)])
+@pytest.mark.parametrize(("victim", "processes", "devices"), [(1, 1, 3), pytest.param(0, 3, 1, marks=pytest.mark.slow)])
 def test_a_killed_run_resumes_on_another_topology(train, reference, tmp_path, victim, processes, devices):
     words = [*train, "--workdir", tmp_path]
     with started(words, processes=2, devices=2) as children:

@@ -19,7 +19,7 @@ def relative_error(ours, theirs):
     [
         "facebook/dinov2-small@84",
         "facebook/dinov2-small@224",
-        "facebook/dinov2-base@224",
+        pytest.param("facebook/dinov2-base@224", marks=pytest.mark.slow),
         "google/vit-base-patch16-224-in21k@224",
     ],
 )
