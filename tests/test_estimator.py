@@ -72,29 +72,28 @@ def cifar(shared):
         return stored["train_x"], rank[stored["train_y"]], stored["test_x"], rank[stored["test_y"]]
 
 
+def calibrated_accuracy(head, cifar, tasks):
+    """The test accuracy after learning the first tasks of ten classes. The head must be calibrated too."""
+    features, labels, test_features, test_labels = cifar
+    for task in range(tasks):
+        head.partial_fit(features[labels // 10 == task], labels[labels // 10 == task])
+    seen = test_labels // 10 < tasks
+    probabilities = head.predict_proba(test_features[seen])
+    right = probabilities.argmax(axis=1) == test_labels[seen]
+    assert metrics.calibration_error(probabilities.max(axis=1), right) <= 0.05
+    return right.mean()
+
+
 @pytest.mark.parametrize(("views", "least"), [(1, 0.695), pytest.param(15, 0.719, marks=pytest.mark.slow)])
 def test_head_benchmark(cifar, views, least):
-    features, labels, test_features, test_labels = cifar
-    head = BoostedRidgeClassifier(views, width=2000)
-    for task in range(10):
-        head.partial_fit(features[labels // 10 == task], labels[labels // 10 == task])
-    probabilities = head.predict_proba(test_features)
-    right = probabilities.argmax(axis=1) == test_labels
-    assert right.mean() >= least
-    assert metrics.calibration_error(probabilities.max(axis=1), right) <= 0.05
+    assert calibrated_accuracy(BoostedRidgeClassifier(views, width=2000), cifar, tasks=10) >= least
 
 
 def test_boosted_views_beat_as_many_plain_ones_which_beat_one(cifar):
-    features, labels, test_features, test_labels = cifar
-    accuracies = []
-    for views, shrinkage in [(1, 0), (10, 0), (10, 0.1)]:
-        head = BoostedRidgeClassifier(views, width=300, shrinkage=shrinkage)
-        for task in range(4):
-            head.partial_fit(features[labels // 10 == task], labels[labels // 10 == task])
-        probabilities = head.predict_proba(test_features[test_labels < 40])
-        right = probabilities.argmax(axis=1) == test_labels[test_labels < 40]
-        assert metrics.calibration_error(probabilities.max(axis=1), right) <= 0.05
-        accuracies.append(right.mean())
+    accuracies = [
+        calibrated_accuracy(BoostedRidgeClassifier(views, width=300, shrinkage=shrinkage), cifar, tasks=4)
+        for views, shrinkage in [(1, 0), (10, 0), (10, 0.1)]
+    ]
     assert np.diff(accuracies).min() > 0.005
 
 
