@@ -57,10 +57,13 @@ def accuracies(names):
 
 def leads():
     runs = kept("comparison", "method", "config")
-    names = (*SMALL, "flowers")
+
+    def differences(method, name):
+        ours = {run["seed"]: float(run["faa"]) for run in runs["one-pass", name]}
+        return [ours[run["seed"]] - float(run["faa"]) for run in runs[method, name]]
+
     for method in METHODS[1:]:
-        pairs = (zip(column(runs["one-pass", name]), column(runs[method, name]), strict=True) for name in names)
-        yield line(f"Over `{method}`", *(spread([ours - theirs for ours, theirs in own], "+") for own in pairs))
+        yield line(f"Over `{method}`", *(spread(differences(method, name), "+") for name in (*SMALL, *LARGE)))
 
 
 def tuning():
