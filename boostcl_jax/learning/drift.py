@@ -6,9 +6,8 @@ a share of the change that it has trained.
 """
 
 import numpy as np
-from jaxtyping import Float, Int
 
-from boostcl_jax.heads.discriminant.solution import softened
+from boostcl_jax.heads.discriminant.drift import effective_classes, size
 from boostcl_jax.heads.protocol import Earlier
 from boostcl_jax.learning.method import Stage
 from boostcl_jax.runtime.arrays import PyTree
@@ -35,30 +34,3 @@ def restrained(stage: Stage, old: PyTree, new: PyTree, task: TaskData, context: 
         if found > (allowed := stage.max_drift * np.sqrt(effective_classes(labels))):
             new = stage.encoder.adapter.between(old, new, allowed / found)
     return new, Earlier(rows, before)
-
-
-def effective_classes(labels: Int[np.ndarray, " n"]) -> float:
-    """Returns the number of classes if they are equally large. Small ones beside a large one count for little."""
-    return float(len(labels) ** 2 / np.square(np.bincount(labels)).sum())
-
-
-def size(
-    changes: Float[np.ndarray, "some dim"],
-    features: Float[np.ndarray, "n dim"],
-    labels: Int[np.ndarray, " n"],
-    tap: int,
-) -> float:
-    """Returns the root mean square of some changes, less their common shift, in within-class deviations.
-
-    Args:
-        changes: How the features of some images have moved.
-        features: Those of a task before it, which give each coordinate's deviation as the discriminant takes it.
-        labels: Their classes.
-        tap: The width of one tap.
-    """
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    means = np.stack([features[classes == own].mean(axis=0) for own in range(len(counts))])
-    spread = np.square(features - means[classes]).sum(axis=0) + means.var(axis=0)
-    deviations = np.sqrt(spread / (len(labels) - len(counts) + 1)).reshape(-1, tap)
-    units = softened(deviations).ravel()
-    return float(np.sqrt((changes / np.where(units > 0, units, 1)).var(axis=0).mean()))

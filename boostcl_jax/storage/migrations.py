@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Entries = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -37,7 +37,20 @@ def _state_of_1(state: Arrays) -> Arrays:
     return state
 
 
-STEPS = {1: Step(_record_of_1, _state_of_1)}
+def _record_of_2(entries: Entries) -> Entries:
+    return entries
+
+
+def _state_of_2(state: Arrays) -> Arrays:
+    """A discriminant gains an empty trail."""
+    added = {}
+    for head in (name.removesuffix("dropped") for name in state if name.endswith(".head.dropped")):
+        added[head + "memory.blur"] = np.zeros(0, np.float32)
+        added[head + "memory.headings"] = np.zeros((0, len(state[head + "centre"])), np.float32)
+    return state | added
+
+
+STEPS = {1: Step(_record_of_1, _state_of_1), 2: Step(_record_of_2, _state_of_2)}
 """By the format that each starts from."""
 
 

@@ -105,6 +105,20 @@ def test_a_new_state_field_needs_only_a_step(unpacked, monkeypatch):
     assert [load(unpacked(name)).state.threshold for name in ("learned", "exported")] == [7, 7]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_one_pass_gives_its_answers_and_learns_on(unpacked, tmp_path, version):
+    model = unpacked("one-pass", f"format-{version}")
+    expected = json.loads((FIXTURES / f"format-{version}" / "one-pass.json").read_text())
+    export(model, "exported")
+    for path in (model, "exported"):
+        np.testing.assert_allclose(load(path).predict_proba(PROBES), expected, atol=1e-3)
+    learn(model, synthetic.write_classes(tmp_path / "third", [5, 6], 12, noise=60))
+    later = load(model)
+    assert later.predict([synthetic.image(label, 99, noise=60) for label in range(7)]) == later.classes
+    blur = later.state.stages["main"].head.memory.blur
+    assert (blur[0] > blur[3]) == (version == 3) and blur[3] > blur[5] == 0  # format 2 noted no drift
+
+
 def test_format_2_gives_its_answers_and_still_knows_its_images(unpacked, tmp_path):
     expected = json.loads((FIXTURES / "format-2" / "expected.json").read_text())
     model, exported = (unpacked(name, "format-2") for name in ("learned", "exported"))

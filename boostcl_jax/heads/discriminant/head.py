@@ -12,6 +12,7 @@ from boostcl_jax.heads import presets, projection
 from boostcl_jax.heads.discriminant import confidence, drift, solution
 from boostcl_jax.heads.discriminant import sums as algebra
 from boostcl_jax.heads.discriminant.sums import Sums
+from boostcl_jax.heads.discriminant.trail import Trail
 from boostcl_jax.heads.kernels import KERNELS, Kernels, named, packed_size
 from boostcl_jax.heads.protocol import AdditiveHead, Earlier, FollowingHead, Footprint, HeldOut, Scorer
 from boostcl_jax.heads.settings import check_amount, check_choice, check_count
@@ -33,6 +34,7 @@ class DiscriminantState(NamedTuple):
     counts: Int[np.ndarray, " classes"]
     dropped: Int[np.ndarray, ""]  # as in `Sums`
     checksum: Float[np.ndarray, " 1"]  # of the projection
+    memory: Trail
 
 
 @dataclass(frozen=True)
@@ -99,20 +101,24 @@ class Discriminant(AdditiveHead, FollowingHead):
         self._verify(state)
         solved = self._blank(len(state.centre), counts, int(state.dropped))
         scores = np.zeros((len(labels), classes), np.float32)
+        step = self._step(earlier, features, labels) if earlier else None
+        trail = state.memory.after(step, len(state.counts)) if step else state.memory
+        trail = trail.refreshed(padded(state.counts, classes), counts)
         if self.hosts.leads:
             sums = self.recall(state, ledger)
-            if earlier:
-                both = earlier.features, features[earlier.rows]
-                before, after = (np.vstack([z for _, z in self._vectors(one)]) for one in both)
+            if step:
                 sizes = [part.size for part in self._parts(len(state.centre))]
-                sums = drift.carried(sums, before, after, sizes)
-            sums = self.add(sums, self.summed(features, labels))
+                sums = state.memory.coasted(drift.carried(sums, step, sizes), step)
+            sums, gains = self.add(sums, self.summed(features, labels)), trail.gains(classes)
             solved, found, curve = self._solve(sums, ledger)
+            solved = solved._replace(weights=solved.weights * gains)
             means = sums.means.astype(np.float32)
             for rows, z in self._vectors(features):
                 residuals = z - means[labels[rows]]
-                scores[rows] = curve(solution.leave_one_out(found, residuals, labels[rows], counts, self._kernels))
-        return self._shared(solved), HeldOut(self.hosts.broadcast(scores), labels)
+                scores[rows] = curve(
+                    gains * solution.leave_one_out(found, residuals, labels[rows], counts, self._kernels)
+                )
+        return self._shared(solved)._replace(memory=trail), HeldOut(self.hosts.broadcast(scores), labels)
 
     def apply(self, state: DiscriminantState, features: Float[np.ndarray, "n dim"]) -> Float[np.ndarray, "n classes"]:
         return self.scorer(state)(features)
@@ -169,6 +175,12 @@ class Discriminant(AdditiveHead, FollowingHead):
     def _kernels(self) -> Kernels:
         return named(self.kernels)
 
+    def _step(self, earlier: Earlier, features: np.ndarray, labels: np.ndarray) -> drift.Step:
+        before, after, labels = earlier.features, features[earlier.rows], labels[earlier.rows]
+        size = drift.size(after - before, before, labels, before.shape[1] // self.taps)
+        before, after = (np.vstack([z for _, z in self._vectors(one)]) for one in (before, after))
+        return drift.Step(before, after, labels, size)
+
     def _solve(self, sums: Sums, ledger: Ledger) -> tuple[DiscriminantState, solution.Solution, confidence.Curve]:
         width = sums.totals.shape[1]
         with np.errstate(invalid="ignore", over="ignore"):  # `_shared` reports it, on every host
@@ -189,7 +201,9 @@ class Discriminant(AdditiveHead, FollowingHead):
     def _blank(self, width: int, counts: np.ndarray, dropped: int) -> DiscriminantState:
         weights, centre, scale = (np.zeros(shape, np.float32) for shape in [(width, len(counts)), (width,), ()])
         checksum = projection.checksum(self._projection(width - self.width))
-        return DiscriminantState(weights, centre, scale, counts, np.asarray(dropped, np.int64), checksum)
+        return DiscriminantState(
+            weights, centre, scale, counts, np.asarray(dropped, np.int64), checksum, Trail.none(width)
+        )
 
     def _shared(self, state: DiscriminantState) -> DiscriminantState:
         """The leading host's solution, on every host."""
