@@ -59,8 +59,8 @@ def leads():
     runs = kept("comparison", "method", "config")
 
     def differences(method, name):
-        ours = {run["seed"]: float(run["faa"]) for run in runs["one-pass", name]}
-        return [ours[run["seed"]] - float(run["faa"]) for run in runs[method, name]]
+        ours, theirs = ({run["seed"]: float(run["faa"]) for run in runs[each, name]} for each in ("one-pass", method))
+        return [ours[seed] - theirs[seed] for seed in "012"]
 
     for method in METHODS[1:]:
         yield line(f"Over `{method}`", *(spread(differences(method, name), "+") for name in (*SMALL, *LARGE)))

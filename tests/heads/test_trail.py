@@ -33,6 +33,14 @@ def test_a_stray_sample_hardly_steers_its_class():
     assert trail.headings[0] == pytest.approx(trail.headings[1] / 50)
 
 
+def test_a_class_that_comes_again_is_not_moved_twice():
+    again, sums = step([0, 1], [[1, 2], [-1, 0]], 1.0), HEAD.summed(np.ones((2, 2)), np.arange(2))
+    trail = Trail.none(2).after(again, known=1)
+    assert trail.headings.all()
+    np.testing.assert_array_equal(trail.coasted(sums, again).means, sums.means)
+    np.testing.assert_array_equal(trail.after(again, known=2).headings, trail.headings)
+
+
 def test_a_step_that_moves_nothing_leaves_no_mark():
     trail = Trail.none(2).after(step([1, 2], np.zeros((2, 2)), 0.0), known=1)
     assert not trail.blur.any() and not trail.headings.any()

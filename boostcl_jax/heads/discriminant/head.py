@@ -34,7 +34,7 @@ class DiscriminantState(NamedTuple):
     counts: Int[np.ndarray, " classes"]
     dropped: Int[np.ndarray, ""]  # as in `Sums`
     checksum: Float[np.ndarray, " 1"]  # of the projection
-    memory: Trail
+    memory: Trail = Trail.none(0)  # an estimator's older pickle has none
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Trail(NamedTuple):
 
     def coasted(self, sums: Sums, step: Step) -> Sums:
         """Returns the sums with each class moved along its heading, as far as this step takes it."""
-        moves = step.size * padded(self.headings, len(sums.counts))
+        moves = step.size * self._unshown(step, len(sums.counts))
         return sums._replace(totals=sums.totals + sums.counts[:, None] * moves)
 
     def gains(self, classes: int) -> Float[np.ndarray, " classes"]:
@@ -40,14 +40,23 @@ class Trail(NamedTuple):
     def after(self, step: Step, known: int) -> "Trail":
         """Returns the trail once the first `known` classes have been carried through a step."""
         classes, changes = max(known, int(step.labels.max()) + 1), step.after - step.before
-        headings = padded(self.headings, classes).copy()
+        headings, present = self._unshown(step, classes), np.unique(step.labels)
         if step.size:
-            present, counts = np.unique(step.labels, return_counts=True)
-            evidence = counts[:, None] / counts.max()  # a stray sample says little of its class's move
-            headings[present] += evidence * (class_means(changes, step.labels) - changes.mean(axis=0)) / step.size
+            moves = class_means(changes, step.labels) - changes.mean(axis=0)
+            headings[present] += _shown(step, classes)[present] * moves / step.size
         return Trail(padded(padded(self.blur, known) + step.size**2, classes), MOMENTUM * headings)
 
     def refreshed(self, before: Int[np.ndarray, " classes"], after: Int[np.ndarray, " classes"]) -> "Trail":
         """Returns the trail once new samples have taken the classes' counts from `before` to `after`."""
         carried = (before / np.maximum(after, 1))[: len(self.blur)]
         return self._replace(blur=self.blur * np.square(carried, dtype=np.float32))
+
+    def _unshown(self, step: Step, classes: int) -> Float[np.ndarray, "classes width"]:
+        """The headings, which give way where a step has samples of the class itself."""
+        return (1 - _shown(step, classes)) * padded(self.headings, classes)
+
+
+def _shown(step: Step, classes: int) -> Float[np.ndarray, "classes 1"]:
+    """How well a step shows each class's own move: wholly for its largest class, and hardly for a stray sample's."""
+    counts = np.bincount(step.labels, minlength=classes)
+    return (counts / counts.max())[:classes, None].astype(np.float32)
