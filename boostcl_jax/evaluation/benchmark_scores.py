@@ -7,6 +7,7 @@ import numpy as np
 
 from boostcl_jax.data.sources import Task
 from boostcl_jax.learning.prediction import Prediction
+from boostcl_jax.runtime.arrays import class_means
 
 SAMPLE = 2000  # features kept for plots
 
@@ -47,7 +48,7 @@ def details(prediction: Prediction, tasks: Sequence[Task]) -> dict[str, np.ndarr
     plain = prediction.features(
         "first" if prediction.method.first else "query" if prediction.method.query else "main", rows
     )
-    found["class_means"] = np.stack([plain[labels == label].mean(axis=0) for label in np.unique(labels)])
+    found["class_means"] = class_means(plain, labels)
 
     if decision.tasks is not None and prediction.method.first:
         first = prediction.first_answers()

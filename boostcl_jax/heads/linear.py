@@ -17,7 +17,7 @@ from boostcl_jax.heads.sampling import choose_probes
 from boostcl_jax.optimisation import layers, loop, losses
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices
-from boostcl_jax.runtime.arrays import Array, PyTree, bucket, in_blocks, padded
+from boostcl_jax.runtime.arrays import Array, PyTree, bucket, class_means, in_blocks, padded
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 
@@ -194,7 +194,7 @@ class Alignment(loop.Loss):
 
 def _class_means(features: np.ndarray, labels: np.ndarray) -> Gaussians:
     present = np.unique(labels).astype(np.int32)
-    means = np.stack([features[labels == label].mean(axis=0) for label in present])
+    means = class_means(features, labels)
     return Gaussians(means, np.zeros((len(present), 1), np.float32), present)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 PyTree = Any
 Array = np.ndarray | jax.Array
@@ -38,3 +39,10 @@ def padded(array: Array, size: int, axis: int = 0) -> np.ndarray:
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, size - array.shape[axis])
     return np.pad(array, widths) if size != array.shape[axis] else array
+
+
+def class_means(
+    vectors: Float[np.ndarray, "n width"], labels: Int[np.ndarray, " n"]
+) -> Float[np.ndarray, "present width"]:
+    """Returns the mean vector of each label that occurs, in the labels' order."""
+    return np.stack([vectors[labels == label].mean(axis=0) for label in np.unique(labels)])

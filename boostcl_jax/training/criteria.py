@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int, UInt32
 
 from boostcl_jax.heads import clusters, linear
 from boostcl_jax.optimisation import layers, losses
-from boostcl_jax.runtime.arrays import Array, PyTree, padded
+from boostcl_jax.runtime.arrays import Array, PyTree, class_means, padded
 
 
 class TaskClasses(NamedTuple):
@@ -164,7 +164,7 @@ class FromMeans(Criterion):
 
     def started(self, params: PyTree, features: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]) -> PyTree:
         """Returns the unit directions of these features' class means, padded like `params`."""
-        means = np.stack([features[labels == label].mean(axis=0) for label in np.unique(labels)])
+        means = class_means(features, labels)
         return np.asarray(losses.unit(padded(means, len(params))))  # padded first, or each class count would compile
 
     def __call__(self, params: PyTree, known: TaskClasses, batch: Labelled, mask: jax.Array) -> jax.Array:

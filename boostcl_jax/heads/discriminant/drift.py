@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 from boostcl_jax.heads.discriminant.solution import softened
 from boostcl_jax.heads.discriminant.sums import Sums
 from boostcl_jax.heads.kernels import pack, unpacked
+from boostcl_jax.runtime.arrays import class_means
 
 STIFFNESS = 1.0  # the regression's lambda, in units of a sample's squared distance from the mean
 WITNESSES = 20  # a class's samples move alike, so lambda grows where the classes have more than this many
@@ -90,13 +91,6 @@ def size(
     deviations = np.sqrt(spread / (len(labels) - len(counts) + 1)).reshape(-1, tap)
     units = softened(deviations).ravel()
     return float(np.sqrt((changes / np.where(units > 0, units, 1)).var(axis=0).mean()))
-
-
-def class_means(
-    vectors: Float[np.ndarray, "n width"], labels: Int[np.ndarray, " n"]
-) -> Float[np.ndarray, "present width"]:
-    """Returns the mean vector of each label that occurs, in the labels' order."""
-    return np.stack([vectors[labels == label].mean(axis=0) for label in np.unique(labels)])
 
 
 def _fitted(

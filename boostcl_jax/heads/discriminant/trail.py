@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from boostcl_jax.heads.discriminant.drift import Step, class_means
+from boostcl_jax.heads.discriminant.drift import Step
 from boostcl_jax.heads.discriminant.sums import Sums
-from boostcl_jax.runtime.arrays import padded
+from boostcl_jax.runtime.arrays import class_means, padded
 
 MOMENTUM = 0.5  # the share of its heading that a class keeps from one step to the next
 
