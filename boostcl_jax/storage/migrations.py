@@ -16,10 +16,10 @@ Arrays = dict[str, np.ndarray]
 
 
 class Step(NamedTuple):
-    """What turns a generation of one format into the next format's."""
+    """What turns a generation of one format into the next format's. A part that is left out is copied."""
 
-    record: Callable[[Entries], Entries]  # the entries of record.json
-    state: Callable[[Arrays], Arrays]  # the named arrays; an export lacks those with "memory" in their names
+    record: Callable[[Entries], Entries] = dict  # the entries of record.json
+    state: Callable[[Arrays], Arrays] = dict  # the named arrays; an export lacks those with "memory" in their names
 
 
 def _record_of_1(entries: Entries) -> Entries:
@@ -33,14 +33,6 @@ def _record_of_1(entries: Entries) -> Entries:
     }
 
 
-def _state_of_1(state: Arrays) -> Arrays:
-    return state
-
-
-def _record_of_2(entries: Entries) -> Entries:
-    return entries
-
-
 def _state_of_2(state: Arrays) -> Arrays:
     """A discriminant gains an empty trail."""
     added = {}
@@ -50,7 +42,7 @@ def _state_of_2(state: Arrays) -> Arrays:
     return state | added
 
 
-STEPS = {1: Step(_record_of_1, _state_of_1), 2: Step(_record_of_2, _state_of_2)}
+STEPS = {1: Step(record=_record_of_1), 2: Step(state=_state_of_2)}
 """By the format that each starts from."""
 
 
