@@ -1,7 +1,7 @@
 """The tables of docs/comparison.md follow from the kept figures of each run."""
 
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -13,6 +13,8 @@ from launch import grids
 DOCS = Path(__file__).parents[1] / "docs"
 SMALL, LARGE = ("few", "many", "mnist", "sketches"), ("cifar50", "four", "flowers")
 METHODS = ("one-pass", "boostcl-plus", "lda", "ranpac", "layup", "anacp")
+OURS = METHODS[:3]
+SETTING = ("method", "adapter", "rate", "shrinkage")
 
 
 def kept(name, *keys):
@@ -66,9 +68,26 @@ def leads():
         yield line(f"Over `{method}`", *(spread(differences(method, name), "+") for name in (*SMALL, *LARGE)))
 
 
+def setting(name, method, overrides):
+    used = config.resolved(config.load(name, method), overrides)
+    if method == "lda":
+        return method, "", "", str(used.lda.shrinkage)
+    return method, used.adapter.kind, str(used.train.learning_rate), ""
+
+
+def validation_means():
+    return {tried: fmean(column(runs)) for tried, runs in kept("tuning", *SETTING).items()}
+
+
 def tuning():
-    for (method, adapter, rate), runs in kept("tuning", "method", "adapter", "rate").items():
-        yield line(f"`{method}`", f"`{adapter}`", rate, *(f"{faa:.1f}" for faa in [*column(runs), fmean(column(runs))]))
+    compared, means = {setting(*run) for run in grids.runs("cpu-comparison")}, validation_means()
+
+    def cell(tried):
+        text = f"{' '.join(filter(None, tried[1:]))}: {means[tried]:.1f}"
+        return f"**{text}**" if tried in compared else text
+
+    for method in (*METHODS, "ease"):
+        yield line(f"`{method}`", *(cell(tried) for tried in means if tried[0] == method))
 
 
 TABLES = {
@@ -86,9 +105,16 @@ def test_the_manual_has_the_table(name):
     assert table and table in (DOCS / "comparison.md").read_text(), table
 
 
-def test_the_comparison_gives_each_peer_its_best_setting_on_validation_images():
-    means = {setting: fmean(column(runs)) for setting, runs in kept("tuning", "method", "adapter", "rate").items()}
+def test_every_method_was_tried_with_five_settings_on_the_same_validation_benchmarks():
+    tried = kept("tuning", *SETTING)
+    assert Counter(method for method, *_ in tried) == dict.fromkeys((*METHODS, "ease"), 5)
+    assert {tuple(run["config"] for run in runs) for runs in tried.values()} == {("cifar50", "few", "mnist")}
+    swept = [(run.config, *setting(*run)) for run in grids.runs("cpu-tuning")]
+    assert sorted(swept) == sorted(kept("tuning", "config", *SETTING))
+
+
+def test_the_comparison_gives_peers_their_best_settings_and_our_methods_their_defaults():
+    means = validation_means()
     for name, method, overrides in grids.runs("cpu-comparison"):
-        if tried := [setting for setting in means if setting[0] == method]:
-            used = config.resolved(config.load(name, method), overrides)
-            assert max(tried, key=means.get) == (method, used.adapter.kind, str(used.train.learning_rate))
+        best = max((tried for tried in means if tried[0] == method), key=means.get)
+        assert setting(name, method, overrides) == (setting(name, method, {}) if method in OURS else best)
