@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boostcl_jax import embed, forget, learn, load
+from boostcl_jax import embed, export, forget, learn, load
 from boostcl_jax.adapters.coda import WeightedComponents
 from boostcl_jax.adapters.experts import SeparateExperts
 from boostcl_jax.adapters.fine_tuned import FineTuned
@@ -29,9 +29,10 @@ from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.backbone import Backbone, load_backbone
 from boostcl_jax.backbones.vit import Tap, ViT
 from boostcl_jax.engines import cache, int8, translation
-from boostcl_jax.engines.sessions import Program
+from boostcl_jax.engines.sessions import Program, open_session
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
+from boostcl_jax.model import Model
 from boostcl_jax.runtime.context import Context
 from tests import synthetic
 
@@ -215,6 +216,24 @@ def test_forgetting_is_exact(backbone, tmp_path):
     forget(tmp_path / "all", images[23:], labels[23:])
     ours, theirs = (load(tmp_path / name).state.stages["main"].head.weights for name in ("all", "fewer"))
     np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def test_one_pass_learns_in_int8_and_its_export_answers_under_the_trained_average(backbone, tmp_path):
+    overrides = synthetic.settings(backbone, backbone__dtype="int8", train__learning_rate=0.02)
+    for task in range(2):
+        labels = [2 * task + n % 2 for n in range(24)]
+        images = [synthetic.image(label, n, noise=110) for n, label in enumerate(labels)]
+        learn(tmp_path / "model", images, labels, method="one-pass", overrides=overrides)
+    export(tmp_path / "model", tmp_path / "model.onnx", format="onnx", int8=True)
+
+    model, probes = load(tmp_path / "model"), np.stack([synthetic.image(n % 4, 900 + n, noise=150) for n in range(40)])
+    expected = model.predict_proba(probes)
+    assert np.mean(expected.argmax(axis=1) == np.arange(40) % 4) > 0.7
+    exported = open_session(str(tmp_path / "model.onnx"), threads=1).run(["probabilities"], {"images": probes})[0]
+    main = model.state.stages["main"]
+    last = main._replace(adapter=main.adapter._replace(params=main.adapter.memory.params))
+    unaveraged = Model(model.method, model.state._replace(stages={"main": last}), model.record).predict_proba(probes)
+    assert np.abs(exported - expected).mean() < 0.01 < np.abs(unaveraged - expected).mean()
 
 
 @pytest.mark.slow

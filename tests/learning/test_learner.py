@@ -105,6 +105,11 @@ def test_plus_takes_one_pass_after_one_task_and_never_reuses_an_older_mean(backb
     np.testing.assert_allclose(carried[-1].decision.scores, fresh.decision.scores, atol=1e-5)
 
 
+def test_the_three_heads_of_plus_share_one_pass_in_the_first_task(backbone, dataset, passes):
+    learned_plus(backbone, dataset, [[0, 1] * 6])
+    assert passes.total() == 2 * 12  # training starts from class means, which takes the other
+
+
 def second_task_of_plus(backbone, dataset):
     method, (state,) = learned_plus(backbone, dataset, [[0, 1] * 6])
     labels = np.array([2, 3] * 6)
