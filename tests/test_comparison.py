@@ -12,7 +12,7 @@ from launch import grids
 
 DOCS = Path(__file__).parents[1] / "docs"
 SMALL, LARGE = ("few", "many", "mnist", "sketches"), ("cifar50", "four", "flowers")
-METHODS = ("one-pass", "boostcl-plus", "lda", "ranpac", "layup", "anacp")
+METHODS = ("one-pass", "boostcl-plus", "lda", "ranpac", "layup", "anacp", "ease")
 OURS = METHODS[:3]
 SETTING = ("method", "adapter", "rate", "shrinkage")
 
@@ -30,8 +30,6 @@ def column(runs, key="faa"):
 
 
 def spread(values, sign=""):
-    if not values:
-        return "-"
     return f"{fmean(values):{sign}.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
@@ -52,9 +50,8 @@ def costs():
 
 def accuracies(names):
     runs = kept("comparison", "method", "config")
-    for method in (*METHODS, "ease"):
-        if any(runs[method, name] for name in names):
-            yield line(f"`{method}`", *(spread(column(runs[method, name])) for name in names))
+    for method in METHODS:
+        yield line(f"`{method}`", *(spread(column(runs[method, name])) for name in names))
 
 
 def leads():
@@ -64,7 +61,7 @@ def leads():
         ours, theirs = ({run["seed"]: float(run["faa"]) for run in runs[each, name]} for each in ("one-pass", method))
         return [ours[seed] - theirs[seed] for seed in "012"]
 
-    for method in METHODS[1:]:
+    for method in METHODS[1:-1]:
         yield line(f"Over `{method}`", *(spread(differences(method, name), "+") for name in (*SMALL, *LARGE)))
 
 
@@ -86,7 +83,7 @@ def tuning():
         text = f"{' '.join(filter(None, tried[1:]))}: {means[tried]:.1f}"
         return f"**{text}**" if tried in compared else text
 
-    for method in (*METHODS, "ease"):
+    for method in METHODS:
         yield line(f"`{method}`", *(cell(tried) for tried in means if tried[0] == method))
 
 
@@ -105,9 +102,18 @@ def test_the_manual_has_the_table(name):
     assert table and table in (DOCS / "comparison.md").read_text(), table
 
 
+def test_the_kept_runs_are_the_sweeps_but_for_the_later_seeds_of_ease_on_large_tasks():
+    swept = [
+        (name, method, str(overrides["seed"]), str(overrides[grids.ORDER]))
+        for name, method, overrides in grids.runs("cpu-comparison")
+    ]
+    absent = [(name, "ease", seed, seed) for name in LARGE for seed in "12"]
+    assert sorted(swept) == sorted([*kept("comparison", "config", "method", "seed", "class_order"), *absent])
+
+
 def test_every_method_was_tried_with_five_settings_on_the_same_validation_benchmarks():
     tried = kept("tuning", *SETTING)
-    assert Counter(method for method, *_ in tried) == dict.fromkeys((*METHODS, "ease"), 5)
+    assert Counter(method for method, *_ in tried) == dict.fromkeys(METHODS, 5)
     assert {tuple(run["config"] for run in runs) for runs in tried.values()} == {("cifar50", "few", "mnist")}
     swept = [(run.config, *setting(*run)) for run in grids.runs("cpu-tuning")]
     assert sorted(swept) == sorted(kept("tuning", "config", *SETTING))

@@ -24,7 +24,7 @@ CELLS = {  # the papers' rows times their columns
     "boostcl-table7": 7,
     "boostcl-table10": 3 * 4,
     "cpu-ablations": 19 * 2,
-    "cpu-comparison": 7 * 7,
+    "cpu-comparison": 7 * 8,
     "revisiting-table2": 2,
     "revisiting-table3": 25 * 2,
     "revisiting-table4": 5 * 15,
