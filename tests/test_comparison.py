@@ -11,7 +11,7 @@ from boostcl_jax import config
 from launch import grids
 
 DOCS = Path(__file__).parents[1] / "docs"
-SMALL, LARGE = ("few", "many", "mnist", "sketches"), ("cifar50", "four", "flowers")
+SMALL, LARGE, HELD_OUT = ("few", "many", "mnist", "sketches"), ("cifar50", "four"), ("flowers", "paintings")
 METHODS = ("one-pass", "boostcl-plus", "lda", "ranpac", "layup", "anacp", "ease")
 OURS = METHODS[:3]
 SETTING = ("method", "adapter", "rate", "shrinkage")
@@ -30,7 +30,7 @@ def column(runs, key="faa"):
 
 
 def spread(values, sign=""):
-    return f"{fmean(values):{sign}.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+    return f"{fmean(values):{sign}.1f} ± {stdev(values):.1f}"
 
 
 def line(*cells):
@@ -38,11 +38,10 @@ def line(*cells):
 
 
 def costs():
-    runs = kept("comparison", "method", "config")
+    runs, by_seed = kept("comparison", "method", "config"), kept("comparison", "method", "config", "seed")
     for method in METHODS:
-        faa, seconds = (
-            [fmean(column(runs[method, name], key)) for name in SMALL] for key in ("faa", "learning_seconds")
-        )
+        faa = [fmean(column(runs[method, name])) for name in SMALL]
+        seconds = [float(run["learning_seconds"]) for name in SMALL for run in by_seed[method, name, "1"]]
         passes, size = (fmean(column(runs[method, "many"], key)) for key in ("passes", "stored_bytes"))
         cells = f"{fmean(faa):.1f}", f"{passes:.1f}", f"{sum(seconds):.0f} s", f"{size / 1e6:.0f} MB"
         yield line(f"`{method}`", *cells, "Yes" if method == "lda" else "No")
@@ -61,8 +60,8 @@ def leads():
         ours, theirs = ({run["seed"]: float(run["faa"]) for run in runs[each, name]} for each in ("one-pass", method))
         return [ours[seed] - theirs[seed] for seed in "012"]
 
-    for method in METHODS[1:-1]:
-        yield line(f"Over `{method}`", *(spread(differences(method, name), "+") for name in (*SMALL, *LARGE)))
+    for name in (*SMALL, *LARGE, *HELD_OUT):
+        yield line(f"`{name}`", *(spread(differences(method, name), "+") for method in METHODS[1:]))
 
 
 def setting(name, method, overrides):
@@ -89,9 +88,9 @@ def tuning():
 
 TABLES = {
     "costs": costs,
-    "small": lambda: accuracies(SMALL),
+    "accuracies": lambda: accuracies((*SMALL, *LARGE)),
+    "held out": lambda: accuracies(HELD_OUT),
     "leads": leads,
-    "large": lambda: accuracies(LARGE),
     "tuning": tuning,
 }
 
@@ -102,13 +101,12 @@ def test_the_manual_has_the_table(name):
     assert table and table in (DOCS / "comparison.md").read_text(), table
 
 
-def test_the_kept_runs_are_the_sweeps_but_for_the_later_seeds_of_ease_on_large_tasks():
+def test_the_kept_runs_are_those_of_the_sweep():
     swept = [
         (name, method, str(overrides["seed"]), str(overrides[grids.ORDER]))
         for name, method, overrides in grids.runs("cpu-comparison")
     ]
-    absent = [(name, "ease", seed, seed) for name in LARGE for seed in "12"]
-    assert sorted(swept) == sorted([*kept("comparison", "config", "method", "seed", "class_order"), *absent])
+    assert sorted(swept) == sorted(kept("comparison", "config", "method", "seed", "class_order"))
 
 
 def test_every_method_was_tried_with_five_settings_on_the_same_validation_benchmarks():
