@@ -38,10 +38,10 @@ def line(*cells):
 
 
 def costs():
-    runs, by_seed = kept("comparison", "method", "config"), kept("comparison", "method", "config", "seed")
+    runs = kept("comparison", "method", "config")
     for method in METHODS:
         faa = [fmean(column(runs[method, name])) for name in SMALL]
-        seconds = [float(run["learning_seconds"]) for name in SMALL for run in by_seed[method, name, "1"]]
+        seconds = [float(run["learning_seconds"]) for name in SMALL for run in runs[method, name] if run["seed"] == "1"]
         passes, size = (fmean(column(runs[method, "many"], key)) for key in ("passes", "stored_bytes"))
         cells = f"{fmean(faa):.1f}", f"{passes:.1f}", f"{sum(seconds):.0f} s", f"{size / 1e6:.0f} MB"
         yield line(f"`{method}`", *cells, "Yes" if method == "lda" else "No")
