@@ -64,6 +64,14 @@ def leads():
         yield line(f"`{name}`", *(spread(differences(method, name), "+") for method in METHODS[1:]))
 
 
+def unseen():
+    sizes = {"paintings' test": 140, "other paintings": 810, "photos": 624, "look-alike pairs": 1000}
+    for (images,), runs in kept("unseen", "images").items():
+        ours, theirs = (column(runs, method) for method in METHODS[:2])
+        lead = spread([one - other for one, other in zip(ours, theirs, strict=True)], "+")
+        yield line(images.capitalize(), f"{sizes[images]:,}", str(len(runs)), spread(ours), spread(theirs), lead)
+
+
 def setting(name, method, overrides):
     used = config.resolved(config.load(name, method), overrides)
     if method == "lda":
@@ -90,6 +98,7 @@ TABLES = {
     "costs": costs,
     "accuracies": lambda: accuracies((*SMALL, *LARGE)),
     "held out": lambda: accuracies(HELD_OUT),
+    "unseen": unseen,
     "leads": leads,
     "tuning": tuning,
 }

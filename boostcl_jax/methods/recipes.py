@@ -108,8 +108,8 @@ def one_pass(parts: Parts) -> Method:
     """Our own: the running average of a LoRA that every task trains, and `lda`'s head, which follows its drift."""
     own = parts.config.one_pass
     encoder = parts.encoder(Averaged(parts.peft(), parts.config.seed), parts.taps(own.tap_width))
-    head, training = parts.discriminant(encoder, own.shrinkage), parts.training(criteria.FromMeans())
-    return Method(Stage(encoder, head, training, drifts=True, max_drift=own.max_drift))
+    head = replace(parts.discriminant(encoder, own.shrinkage), last_weights=(4, 16))  # photographs prefer the second
+    return Method(Stage(encoder, head, parts.training(criteria.FromMeans()), drifts=True, max_drift=own.max_drift))
 
 
 def adam(parts: Parts) -> Method:

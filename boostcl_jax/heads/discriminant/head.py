@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from boostcl_jax.errors import NumericalError, UserError
 from boostcl_jax.heads import presets, projection
-from boostcl_jax.heads.discriminant import confidence, drift, solution
+from boostcl_jax.heads.discriminant import choice, confidence, drift, solution
 from boostcl_jax.heads.discriminant import sums as algebra
 from boostcl_jax.heads.discriminant.sums import Sums
 from boostcl_jax.heads.discriminant.trail import Trail
@@ -56,6 +56,7 @@ class Discriminant(AdditiveHead, FollowingHead):
         kernels: "blas", "xla" or "auto". The results are the same.
         seed: Seeds U.
         hosts: This process's place among those that work together. The leading one keeps the sums, and solves.
+        last_weights: What the last tap may weigh, against 1 for an earlier one. The sums choose, at a solve for each.
     """
 
     output: ClassVar[Literal["scores", "probabilities", "logits"]] = "logits"
@@ -66,12 +67,15 @@ class Discriminant(AdditiveHead, FollowingHead):
     kernels: str = "auto"
     seed: int = 0
     hosts: Hosts = ALONE
+    last_weights: tuple[float, ...] = (LAST_WEIGHT,)
 
     def __post_init__(self) -> None:
         check_count("width", self.width, 0)
         check_count("taps", self.taps, 1)
         check_amount("shrinkage", self.shrinkage)
         check_choice("kernels", self.kernels, ("auto", *KERNELS))
+        if not self.last_weights or not all(0 < weight < np.inf for weight in self.last_weights):
+            raise UserError(f"last_weights is {self.last_weights}; it must hold one or more finite numbers above 0.")
 
     def init(self, dim: int) -> DiscriminantState:
         if dim % self.taps:
@@ -144,7 +148,8 @@ class Discriminant(AdditiveHead, FollowingHead):
         width, rows = dim + self.width, min(samples, CHUNK)
         weights, scatter = 4 * width * classes, 4 * packed_size(width)
         scoring = 16 * rows * width + 4 * classes * (samples + 16 * rows + 6 * classes)
-        memory = 7 * scatter + 16 * weights + scoring
+        choosing = 2 * scatter + 100 * classes**2 if len(self.last_weights) > 1 else 0
+        memory = 7 * scatter + 16 * weights + scoring + choosing
         return Footprint(memory, weights, weights + scatter, device=0 if self.kernels == "blas" else memory)
 
     def recall(self, state: DiscriminantState, ledger: Ledger) -> Sums:
@@ -184,7 +189,8 @@ class Discriminant(AdditiveHead, FollowingHead):
     def _solve(self, sums: Sums, ledger: Ledger) -> tuple[DiscriminantState, solution.Solution, confidence.Curve]:
         width = sums.totals.shape[1]
         with np.errstate(invalid="ignore", over="ignore"):  # `_shared` reports it, on every host
-            found = solution.solve(sums, self._parts(width), self.shrinkage, self._kernels)
+            parts = (self._parts(width, weight) for weight in (self.last_weights if self.taps > 1 else (LAST_WEIGHT,)))
+            found = choice.best((solution.solve(sums, one, self.shrinkage, self._kernels) for one in parts), sums)
             curve = confidence.calibrate(found, sums)
             weights = (found.directions / (found.lengths * curve.knee)).astype(np.float32)
         state = self._blank(width, sums.counts, sums.dropped)._replace(
@@ -193,9 +199,9 @@ class Discriminant(AdditiveHead, FollowingHead):
         ledger[0] = Moments(sums.scatter, np.ascontiguousarray(sums.totals.T, np.float32))
         return state, found, curve
 
-    def _parts(self, width: int) -> list[solution.Part]:
+    def _parts(self, width: int, last_weight: float = LAST_WEIGHT) -> list[solution.Part]:
         tap = (width - self.width) // self.taps
-        last = [solution.Part(size, LAST_WEIGHT) for size in (tap, self.width) if size]
+        last = [solution.Part(size, last_weight) for size in (tap, self.width) if size]
         return [solution.Part(tap, 1)] * (self.taps - 1) + last
 
     def _blank(self, width: int, counts: np.ndarray, dropped: int) -> DiscriminantState:
