@@ -22,11 +22,13 @@ setup(
     install_requires=[
         "etils[epath]",
         "filelock",
+        "flatbuffers",  # with which JAX stores a traced program
         "flax>=0.12",
         "huggingface_hub",
         "humanize",
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
-        "jax>=0.10",
+        "jax>=0.10,!=0.10.2",  # whose compiler for CPUs gives wrong sums of squares of some products (jax #39103)
+        "jaxlib!=0.10.2",
         "jaxtyping",
         "matplotlib",
         "ml-collections>=1.1",
