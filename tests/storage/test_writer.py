@@ -102,9 +102,13 @@ def test_an_interrupted_run_finishes_the_commit_in_hand(settings, tmp_path, monk
     assert len(told) == Store(tmp_path).current() == 1
 
 
-def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(backbone, dataset, tmp_path, monkeypatch):
+def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(
+    backbone, dataset, tmp_path, monkeypatch, request
+):
     learn(tmp_path, dataset / "train", overrides=synthetic.settings(backbone))
     prune, write, finished = Store.prune, generation.write, threading.Event()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def impatiently(*given):
         for _ in range(3):
