@@ -39,7 +39,8 @@ def embed(
         backbone: A preset, a Hugging Face id, or a local file or folder.
         image_size: A multiple of the backbone's patch size.
         normalize: "model" for the backbone's own mean and deviation, or "unit" for pixels in [0, 1].
-        dtype: "float32", "bfloat16" for speed on accelerators, or "int8" for speed on a CPU, with the `onnx` extra.
+        dtype: "float32"; "auto" for bfloat16 where that is faster; "bfloat16"; or "int8" for speed on a CPU, with the
+            `onnx` extra. Give an estimator the same kind that it was fitted on.
         revision: A branch, tag or commit, for a backbone from Hugging Face.
 
     Raises:

@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from boostcl_jax import config, methods
 from boostcl_jax.backbones import bundles, files
+from boostcl_jax.backbones.backbone import fastest_dtype
 from boostcl_jax.data.images import ImageLike, several
 from boostcl_jax.errors import DamagedModel, UserError
 from boostcl_jax.learning import learner
@@ -83,8 +84,8 @@ def load(
         backbone: Where the backbone's weights are now, if they have moved. They must be the very weights that the
             model learned with.
         first_backbone: The same for a first stage's own backbone.
-        dtype: The backbone's arithmetic, if it is not to be the one that the model learned with: "float32",
-            "bfloat16", or "int8" for speed on a CPU.
+        dtype: The backbone's arithmetic, if it is not to be the model's own: "auto" for the fastest faithful one of
+            this machine, "float32", "bfloat16", or "int8" for speed on a CPU.
 
     Raises:
         UserError: There is no model, its method's package is missing, or the backbone is another.
@@ -109,7 +110,12 @@ def settings_of(record: Record) -> ConfigDict:
 
 
 def create(settings: ConfigDict, hosts: Hosts = ALONE, earlier: Record | None = None) -> Model:
-    """Returns a model that has learned nothing. Its backbones are at the hub commits of an `earlier` record, if any."""
+    """Returns a model that has learned nothing. Its backbones are at the hub commits of an `earlier` record, if any.
+
+    Its record has the dtype that "auto" comes to here, so that it keeps its arithmetic on other machines.
+    """
+    if settings.backbone.dtype == "auto":
+        settings = config.updated(copy.deepcopy(settings), {"backbone.dtype": fastest_dtype(hosts)})
     method = methods.build(_pinned(settings, earlier) if earlier else settings, hosts)
     backbones = {name: encoder.backbone for name, encoder in method.encoders.items()}
     record = Record(

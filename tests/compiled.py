@@ -10,7 +10,6 @@ import re
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tabulate import tabulate
 
@@ -32,14 +31,14 @@ VIT_B = Architecture(dim=768, depth=12, heads=12, mlp_dim=3072, patch=16)
 
 
 def weightless(name, overrides, architecture=VIT_B):
-    """A config's method on a backbone of zeros, which take no memory."""
+    """A config's method on a backbone of zeros, which take no memory. It is in float32, as the estimates are."""
 
-    def load(name, image_size, dtype, **_):
+    def load(name, image_size, **_):
         pixels = jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.uint8)
         shapes = jax.eval_shape(ViT(architecture._replace(depth=1)).init, jax.random.key(0), pixels)["params"]
         shapes |= {f"block_{index}": shapes["block_0"] for index in range(architecture.depth)}
         params = jax.tree.map(lambda leaf: np.broadcast_to(np.float32(0), leaf.shape), shapes)
-        return Backbone(name, ViT(architecture, dtype=jnp.dtype(dtype)), params, image_size, "")
+        return Backbone(name, ViT(architecture), params, image_size, "")
 
     with mock.patch.object(builder, "load_backbone", load):
         return methods.build(config.resolved(config.load(*name.split(":")), overrides))

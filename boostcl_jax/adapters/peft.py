@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.backbones.layers import DENSE_LAYERS, Layer, after_layers, layers
+from boostcl_jax.backbones.products import multiply
 from boostcl_jax.backbones.vit import Architecture, ViT
 from boostcl_jax.runtime.arrays import PyTree
 
@@ -175,7 +176,7 @@ class LowRank:
                 return output
             down, up = by_block[layer.role][layer.block]
             rows = x.reshape(-1, len(down))  # with a batch axis, training takes twice as long on a CPU
-            return output + (rows @ down @ up).reshape(output.shape).astype(output.dtype)
+            return output + multiply(multiply(rows, down, vit.dtype), up, vit.dtype).reshape(output.shape)
 
         with after_layers(beside):
             return vit.features(weights, inputs.pixels)

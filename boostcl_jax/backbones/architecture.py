@@ -43,6 +43,10 @@ class Architecture(NamedTuple):
         """One, or zero if there is no class token."""
         return int(self.pooling == "token")
 
+    def patches(self, image_size: int) -> int:
+        """Returns the number of patches of one image."""
+        return (image_size // self.patch) ** 2
+
     def tokens(self, image_size: int) -> int:
         """Returns the number of tokens of one image, before any prompt."""
-        return self.class_tokens + self.registers + (image_size // self.patch) ** 2
+        return self.class_tokens + self.registers + self.patches(image_size)

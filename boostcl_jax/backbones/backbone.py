@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -17,14 +17,16 @@ from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.configs import Pretrained
 from boostcl_jax.backbones.positions import resize_positions
 from boostcl_jax.backbones.vit import ViT
+from boostcl_jax.data.threads import map_ahead
 from boostcl_jax.errors import UserError
 from boostcl_jax.runtime.arrays import PyTree
-from boostcl_jax.runtime.devices import on_cpu, replicate
+from boostcl_jax.runtime.devices import has_bfloat16, on_cpu, replicate
+from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 logger = logging.getLogger(__name__)
 
 NORMALISATIONS = ("model", "unit")
-DTYPES = ("float32", "bfloat16", "int8")
+DTYPES = ("auto", "float32", "bfloat16", "int8")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +57,17 @@ class Backbone:
 
     @functools.cached_property
     def weights(self) -> PyTree:
-        """The parameters, on every local device."""
-        return replicate(self.params)
+        """The parameters, on every local device. The kernels are rounded to the `vit`'s dtype here, once."""
+        flat = flatten_dict(self.params)
+        kernels = {path: array.astype(self.vit.dtype, copy=False) for path, array in flat.items() if "kernel" in path}
+        return replicate(unflatten_dict(flat | kernels))
+
+    @functools.cached_property
+    def in_float32(self) -> "Backbone":
+        """The same backbone, with float32 in place of bfloat16."""
+        if self.vit.dtype == jnp.float32:
+            return self
+        return replace(self, vit=self.vit.clone(dtype=jnp.dtype("float32")))
 
     @property
     def dim(self) -> int:
@@ -107,7 +118,7 @@ def load_backbone(
         image_size: The side of an image, which is a multiple of the patch size.
         normalize: "model" for the backbone's own mean and deviation, or "unit" for pixels in [0, 1].
         dtype: The type in which products are taken, one of `DTYPES`. "int8" is for passes without gradients on a
-            CPU, and stands for "float32" in all others.
+            CPU, and stands for "float32" in all others. "auto" is `fastest_dtype`.
         revision: A branch, tag or commit on Hugging Face. Other sources have none, and ignore it.
         legacy: Whether to read the files as release 0.1 did, which ignored some of their settings. The models that
             it stored need this to keep their answers.
@@ -124,6 +135,7 @@ def load_backbone(
     for key, value, choices in settings:
         if value not in choices:
             raise UserError(f"The backbone's {key} is {value!r}; use {' or '.join(choices)}.")
+    dtype = fastest_dtype() if dtype == "auto" else dtype
     pretrained = files.read(name, revision or None, legacy)
     architecture = _checked_architecture(pretrained, name)
     patch = architecture.patch
@@ -133,8 +145,7 @@ def load_backbone(
             f"The image size {image_size} is no multiple of {name}'s patch size, {patch}. "
             f"Use {below} or {below + patch}."
         )
-    params = {key: np.ascontiguousarray(tensor, np.float32) for key, tensor in pretrained.params.items()}
-    digest, resampling = _digest(params), None
+    (params, digest), resampling = _pack_and_digest(pretrained.params), None
     if (stored := params.get("positions")) is not None:
         interpolation = pretrained.interpolation
         params["positions"] = resize_positions(stored, image_size // patch, interpolation, architecture.class_tokens)
@@ -145,6 +156,14 @@ def load_backbone(
         logger.warning("int8 applies only on a CPU. On this accelerator %s runs in float32.", name)
     weights, int8 = unflatten_dict(params, sep="/"), dtype == "int8" and on_cpu()
     return Backbone(name, vit, weights, image_size, digest, pretrained.revision, resampling, int8)
+
+
+def fastest_dtype(hosts: Hosts = ALONE) -> str:
+    """Returns what the dtype "auto" comes to: bfloat16 if every host's devices have it, and otherwise float32.
+
+    Features in bfloat16 keep a cosine of 0.999 with float32's. Those in int8 do not, so it is never chosen.
+    """
+    return "bfloat16" if hosts.gather(has_bfloat16()).all() else "float32"
 
 
 def _checked_architecture(pretrained: Pretrained, name: str) -> Architecture:
@@ -190,9 +209,12 @@ def _shapes(architecture: Architecture, image_size: int) -> dict[str, tuple[int,
     return {name: leaf.shape for name, leaf in flatten_dict(params, sep="/").items()}
 
 
-def _digest(params: convert.Tensors) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(params):
+def _pack_and_digest(tensors: convert.Tensors) -> tuple[convert.Tensors, str]:
+    """The tensors as row-major float32, and their SHA-256. Other threads copy them while this one hashes."""
+    names, params, digest = sorted(tensors), {}, hashlib.sha256()
+    packed = map_ahead(lambda name: np.ascontiguousarray(tensors[name], np.float32), names, ahead=len(names))
+    for name, array in zip(names, packed, strict=True):
+        params[name] = array
         digest.update(name.encode())
-        digest.update(params[name].data)
-    return digest.hexdigest()
+        digest.update(array.data)
+    return params, digest.hexdigest()

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from boostcl_jax.backbones import fused, operations
+from boostcl_jax.backbones import fused, operations, products
 from boostcl_jax.backbones.architecture import Architecture
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -21,30 +21,74 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class _LayerNorm(nn.LayerNorm):
+class Loaded(nn.Module):
+    """A module whose weights were checked as they were loaded.
+
+    Flax would check each one again by tracing its initialiser, which takes longer than tracing the whole pass.
+    """
+
+    @nn.nowrap
+    def weight(self, name: str, *shape: int) -> Array:
+        """Returns a parameter. `init` makes zeros of this shape, as it serves only to find the shapes."""
+        if self.has_variable("params", name):
+            return jnp.asarray(self.get_variable("params", name))
+        return self.param(name, nn.initializers.zeros, shape)
+
+
+class LayerNorm(Loaded):
+    """A LayerNorm along the last axis, which adds `epsilon` to the variance."""
+
+    epsilon: float
+
     @nn.compact
-    def __call__(self, x: Array, *, mask: None = None) -> Array:  # type: ignore[override]
-        scale, bias = (
-            self.param("scale", self.scale_init, x.shape[-1:]),
-            self.param("bias", self.bias_init, x.shape[-1:]),
-        )
-        return operations.layer_norm(x, scale, bias, self.epsilon)
+    def __call__(self, x: Float[Array, "*rows dim"]) -> Float[Array, "*rows dim"]:
+        scale = self.weight("scale", x.shape[-1])
+        return operations.layer_norm(x, scale, self.weight("bias", x.shape[-1]), self.epsilon)
 
 
-def layer_norm(architecture: Architecture, name: str) -> nn.LayerNorm:
+class Dense(Loaded):
+    """A dense layer from float32 to float32.
+
+    Attributes:
+        features: The width of its output.
+        dtype: The type to which the operands of its product are rounded.
+        exact: Whether it is never rounded to int8.
+    """
+
+    features: int
+    dtype: Any
+    exact: bool = False
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows features"]:
+        kernel = self.weight("kernel", x.shape[-1], self.features)
+        multiply = products.multiply if self.exact else operations.product
+        return multiply(x, kernel, self.dtype) + self.weight("bias", self.features)
+
+
+def layer_norm(architecture: Architecture, name: str) -> LayerNorm:
     """Returns a LayerNorm with the architecture's epsilon."""
-    return _LayerNorm(architecture.epsilon, name=name)
+    return LayerNorm(architecture.epsilon, name=name)
 
 
-class _Layers(nn.Module):
+class _Layers(Loaded):
     """What a block and the pooling have in common."""
 
     architecture: Architecture
     dtype: Any
 
     def _dense(self, name: str, x: Array, features: int | None = None, exact: bool = False) -> Array:
-        product = None if exact else _product
-        return nn.Dense(features or self.architecture.dim, dtype=self.dtype, dot_general=product, name=name)(x)
+        return Dense(features or self.architecture.dim, self.dtype, exact, name=name)(x)
+
+    def _attend(
+        self,
+        query: Float[Array, "batch queries dim"],
+        key: Float[Array, "batch keys dim"],
+        value: Float[Array, "batch keys dim"],
+        choice: str = "plain",
+    ) -> Float[Array, "batch queries dim"]:
+        q, k, v = (x.reshape(*x.shape[:2], self.architecture.heads, -1) for x in (query, key, value))
+        return fused.attention(q, k, v, self.dtype, choice).reshape(query.shape)
 
     def _mlp(self, x: Float[Array, "batch tokens dim"]) -> Float[Array, "batch tokens dim"]:
         architecture, units = self.architecture, self.architecture.mlp_dim
@@ -75,7 +119,7 @@ class Block(_Layers):
         prefix: Float[Array | np.ndarray, "batch 2 length dim"] | None,
         branch: Callable[[Array], Array] | None,
         outputs: int | None,
-        angles: Float[np.ndarray, "tokens pairs"] | None = None,
+        rotation: Float[Array | np.ndarray, "#batch tokens 2 pairs"] | None = None,
     ) -> Float[Array, "batch outputs dim"]:
         """Runs the block.
 
@@ -84,23 +128,23 @@ class Block(_Layers):
             prefix: Keys and values that go before the projected ones. They have no position, and are not rotated.
             branch: A function of the stream after attention, whose result is added beside the MLP's.
             outputs: Only this many of the first tokens are carried on (all, if None), though they attend to all.
-            angles: By how much each pair of a head's channels is rotated, in each token's query and key.
+            rotation: The cosine and the sine by which each pair of a head's channels turns, in each query and key.
         """
         normed = layer_norm(self.architecture, "attention_norm")(x)
-        dense = functools.partial(self._dense, exact=self.exact_attention)
-        query, key, value = dense("query", normed[:, :outputs]), dense("key", normed), dense("value", normed)
-        if angles is not None:
-            query, key = _rotated(query, angles[:outputs]), _rotated(key, angles)
+        project = functools.partial(self._dense, exact=self.exact_attention)
+        query, key, value = project("query", normed[:, :outputs]), project("key", normed), project("value", normed)
+        if rotation is not None:
+            query, key = _rotated(query, rotation[:, :outputs]), _rotated(key, rotation)
         if prefix is not None:
-            key = jnp.concatenate([prefix[:, 0].astype(self.dtype), key], axis=1)
-            value = jnp.concatenate([prefix[:, 1].astype(self.dtype), value], axis=1)
-        attended = dense("attention_out", _attend(query, key, value, self.architecture.heads, self.attention))
+            key = jnp.concatenate([prefix[:, 0], key], axis=1)
+            value = jnp.concatenate([prefix[:, 1], value], axis=1)
+        attended = project("attention_out", self._attend(query, key, value, self.attention))
         x = x[:, :outputs] + self._scaled("attention_scale", attended)
         output = x + self._scaled("mlp_scale", self._mlp(x))
         return output + branch(x) if branch else output
 
     def _scaled(self, name: str, x: Array) -> Array:
-        return x * self.param(name, nn.initializers.ones, x.shape[-1:]) if self.architecture.layer_scale else x
+        return x * self.weight(name, x.shape[-1]) if self.architecture.layer_scale else x
 
 
 class AttentionPool(_Layers):
@@ -115,32 +159,17 @@ class AttentionPool(_Layers):
     def __call__(self, patches: Float[Array, "batch patches dim"]) -> Float[Array, "batch dim"]:
         """Returns one vector for each image."""
         batch, _, dim = patches.shape
-        probe = jnp.broadcast_to(self.param("probe", nn.initializers.normal(0.02), (dim,)), (batch, 1, dim))
+        probe = jnp.broadcast_to(self.weight("probe", dim), (batch, 1, dim))
         query, key, value = self._dense("query", probe), self._dense("key", patches), self._dense("value", patches)
-        x = self._dense("attention_out", _attend(query, key, value, self.architecture.heads)).astype(jnp.float32)
+        x = self._dense("attention_out", self._attend(query, key, value))
         return (x + self._mlp(x))[:, 0]
 
 
-def _product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-    return operations.product(x, kernel)
-
-
 def _rotated(
-    x: Float[Array, "batch tokens dim"], angles: Float[np.ndarray, "tokens pairs"]
+    x: Float[Array, "batch tokens dim"], rotation: Float[Array | np.ndarray, "#batch tokens 2 pairs"]
 ) -> Float[Array, "batch tokens dim"]:
     """Channel i of a head's first half is paired with channel i of its second half."""
-    first, second = jnp.split(x.reshape(*x.shape[:2], -1, 2 * angles.shape[1]), 2, axis=-1)
-    cos, sin = np.cos(angles)[:, None], np.sin(angles)[:, None]
+    first, second = jnp.split(x.reshape(*x.shape[:2], -1, 2 * rotation.shape[-1]), 2, axis=-1)
+    cos, sin = rotation[:, :, :1], rotation[:, :, 1:]
     turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-    return turned.reshape(x.shape).astype(x.dtype)
-
-
-def _attend(
-    query: Float[Array, "batch queries dim"],
-    key: Float[Array, "batch keys dim"],
-    value: Float[Array, "batch keys dim"],
-    heads: int,
-    choice: str = "plain",
-) -> Float[Array, "batch queries dim"]:
-    q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
-    return fused.attention(q, k, v, choice).reshape(query.shape)
+    return turned.reshape(x.shape)

@@ -9,6 +9,7 @@ import functools
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jax import Array
 from jaxtyping import Float
 
 from boostcl_jax.backbones import operations
+from boostcl_jax.runtime import devices
 
 logger = logging.getLogger(__name__)
 
@@ -32,23 +34,25 @@ def attention(
     query: Float[Array, "batch queries heads width"],
     key: Float[Array, "batch keys heads width"],
     value: Float[Array, "batch keys heads width"],
+    dtype: Any,
     choice: str = "auto",
 ) -> Float[Array, "batch queries heads width"]:
     """Returns `operations.attention`, by a fused kernel where the local devices have one for these shapes.
 
     Args:
-        query: The queries. Only bfloat16 is fused: cuDNN has no float32 kernel, and the ONNX engines trace in float32.
+        query: The queries.
         key: The keys, a prefix included.
         value: The values.
+        dtype: That of the products. Only bfloat16 is fused: cuDNN has no float32 kernel, and ONNX traces are float32.
         choice: "plain" never fuses, "fused" does wherever it can, and "auto" leaves out a TPU's short sequences.
     """
     (_, queries, _, width), keys = query.shape, key.shape[1]
     # A lone query has next to no weights to save, and cuDNN's backward pass has failed on one.
-    if choice != "plain" and query.dtype == jnp.bfloat16 and queries > 1 and width <= 128 and width % 8 == 0:
+    if choice != "plain" and dtype == jnp.bfloat16 and queries > 1 and width <= 128 and width % 8 == 0:
         kernel = _kernel(jax.local_devices()[0], long=keys >= TPU_KEYS or choice == "fused")
         if kernel and _works(kernel, queries, keys, width):
-            return kernel(query, key, value)
-    return operations.attention(query, key, value)
+            return _in_bfloat16(kernel, query, key, value)
+    return operations.attention(query, key, value, dtype)
 
 
 def cudnn(query: Array, key: Array, value: Array) -> Array:
@@ -75,9 +79,13 @@ def pallas(query: Array, key: Array, value: Array) -> Array:
 
 
 def _kernel(device: jax.Device, long: bool) -> Attention | None:
-    if device.platform == "gpu" and "cuda" in device.client.platform_version:  # AMD's are "gpu" too
-        return cudnn if float(device.compute_capability) >= 8 else None
+    if devices.is_cuda(device):
+        return cudnn if float(device.compute_capability) >= devices.AMPERE else None
     return pallas if device.platform == "tpu" and long else None
+
+
+def _in_bfloat16(kernel: Attention, *inputs: Array) -> Array:
+    return kernel(*(x.astype(jnp.bfloat16) for x in inputs)).astype(jnp.float32)
 
 
 @functools.cache
@@ -98,15 +106,14 @@ def _compare(kernel: Attention, queries: int, keys: int, width: int) -> None:
     """Raises unless the kernel runs on the device, and gives plain attention's result and gradients."""
 
     def results(function: Attention, weights: Array, *inputs: Array) -> list[Array]:
-        def attended(*inputs: Array) -> Array:
-            return function(*inputs).astype(jnp.float32)
-
-        return [attended(*inputs), *jax.vjp(attended, *inputs)[1](weights)]
+        attended, pull_back = jax.vjp(function, *inputs)
+        return [attended, *pull_back(weights)]
 
     rng = np.random.default_rng(0)
     weights, *inputs = (rng.standard_normal((2, size, 2, width), np.float32) for size in (queries, queries, keys, keys))
-    both = jax.jit(lambda *arrays: [results(function, *arrays) for function in (kernel, operations.attention)])
-    pairs = jax.tree.map(lambda x: np.asarray(x, np.float32), both(weights, *(x.astype(jnp.bfloat16) for x in inputs)))
+    functions = functools.partial(_in_bfloat16, kernel), functools.partial(operations.attention, dtype=jnp.bfloat16)
+    both = jax.jit(lambda *arrays: [results(function, *arrays) for function in functions])
+    pairs = jax.device_get(both(weights, *inputs))
     for found, expected in zip(*pairs, strict=True):
         if not np.abs(found - expected).max() <= TOLERANCE * np.abs(expected).max():
             raise ArithmeticError("Its results are not those of plain attention.")

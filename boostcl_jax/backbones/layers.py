@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 from flax.traverse_util import flatten_dict
 
+from boostcl_jax.backbones.blocks import Dense, LayerNorm
 from boostcl_jax.runtime.arrays import PyTree
 
 DENSE_LAYERS = ("query", "key", "value", "attention_out", "mlp_in", "mlp_out")
@@ -44,7 +45,7 @@ def after_layers(change: Callable[[Layer, jax.Array, jax.Array], jax.Array]) -> 
 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         output = call(*args, **kwargs)
-        if isinstance(context.module, nn.Dense | nn.LayerNorm) and context.method_name == "__call__":
+        if isinstance(context.module, Dense | LayerNorm) and context.method_name == "__call__":
             layer = _layer(context.module.path, args[0].shape[-1], output.shape[-1])
             return change(layer, args[0], output).astype(output.dtype)
         return output

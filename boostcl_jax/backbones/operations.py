@@ -4,6 +4,7 @@ Each is jitted only so that it keeps its name in a trace, where another engine c
 XLA inlines them.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,16 +13,21 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from boostcl_jax.backbones.attention import attend
+from boostcl_jax.backbones.products import multiply
+
 
 def _named(function: Callable[..., Array]) -> Any:
     function.__name__ = f"vit_{function.__name__}"  # an adapter may have a function of the same name
-    return jax.jit(function)
+    return jax.jit(function, static_argnames=inspect.signature(function).parameters.keys() & {"dtype"})
 
 
 @_named
-def product(x: Float[Array, "*rows inputs"], kernel: Float[Array, "inputs outputs"]) -> Float[Array, "*rows outputs"]:
-    """Returns the product in a dense layer that may be rounded to int8."""
-    return x @ kernel
+def product(
+    x: Float[Array, "*rows inputs"], kernel: Float[Array, "inputs outputs"], dtype: Any = jnp.float32
+) -> Float[Array, "*rows outputs"]:
+    """Returns `multiply`, in a dense layer that may be rounded to int8."""
+    return multiply(x, kernel, dtype)
 
 
 @_named
@@ -36,13 +42,12 @@ def attention(
     query: Float[Array, "batch queries heads width"],
     key: Float[Array, "batch keys heads width"],
     value: Float[Array, "batch keys heads width"],
+    dtype: Any = jnp.float32,
 ) -> Float[Array, "batch queries heads width"]:
-    """Returns softmax(query key' / sqrt(width)) value, for each head."""
-    q, k, v = (x.swapaxes(1, 2) for x in (query, key, value))
-    logits = jnp.matmul(q * q.shape[-1] ** -0.5, k.mT, preferred_element_type=jnp.float32)
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-    # The softmax's division is done on the outputs, of which there are fewer than weights.
-    return ((weights.astype(v.dtype) @ v) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
+    """Returns softmax(query key' / sqrt(width)) value, for each head. Products take their operands in `dtype`."""
+    batch, queries, heads, width = query.shape
+    q, k, v = (x.swapaxes(1, 2).reshape(batch * heads, -1, width) for x in (query * width**-0.5, key, value))
+    return attend(q, k, v, dtype).reshape(batch, heads, queries, width).swapaxes(1, 2)
 
 
 @_named

@@ -7,10 +7,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 
 from boostcl_jax.backbones.architecture import Architecture
-from boostcl_jax.backbones.blocks import AttentionPool, Block, layer_norm
+from boostcl_jax.backbones.blocks import AttentionPool, Block, Dense, Loaded, layer_norm
 from boostcl_jax.backbones.positions import rotary_angles
 from boostcl_jax.runtime.arrays import Array, PyTree
 
@@ -32,7 +32,7 @@ class Tap(NamedTuple):
     raw: bool = False
 
 
-class ViT(nn.Module):
+class ViT(Loaded):
     """A vision transformer from pixels to features (Dosovitskiy et al., 2021, "An Image is Worth 16x16 Words").
 
     The tokens are the class token, any prompts, any registers and the patches, in this order. The features are the
@@ -42,9 +42,10 @@ class ViT(nn.Module):
         architecture: Its sizes and switches.
         mean: What is subtracted from each channel, with pixels in [0, 1].
         deviation: What each channel is then divided by.
-        dtype: The type in which products are taken. The residual stream and the norms stay in float32.
+        dtype: The type to which the operands of products are rounded. Their sums, and all else, are in float32.
         taps: Further places to read. Their vectors come before the usual one, in this order.
         attention: When a fused kernel is used, one of `fused.CHOICES`.
+        kept: The patches that each image of the batch keeps, numbered row by row. Only a training step leaves any out.
     """
 
     architecture: Architecture
@@ -53,6 +54,7 @@ class ViT(nn.Module):
     dtype: Any = jnp.float32
     taps: tuple[Tap, ...] = ()
     attention: str = "auto"
+    kept: Int[Array, "batch kept"] | None = None
 
     @nn.compact
     def __call__(
@@ -74,14 +76,15 @@ class ViT(nn.Module):
         """
         architecture, depth, first = self.architecture, self.architecture.depth, self.architecture.class_tokens
         grid, norm = pixels.shape[1] // architecture.patch, layer_norm(architecture, "norm")
+        count = grid**2 if self.kept is None else self.kept.shape[1]  # of the patches, which are the last tokens
         pool = None if first else AttentionPool(architecture, self.dtype, name="pool")
 
         def read(x: jax.Array, patches: bool = False, raw: bool = False) -> jax.Array:
             if raw:
-                return x[:, -(grid**2) :].mean(axis=1) if patches or not first else x[:, 0]
+                return x[:, -count:].mean(axis=1) if patches or not first else x[:, 0]
             if patches:
-                return norm(x[:, -(grid**2) :]).mean(axis=1)
-            return norm(x[:, 0]) if pool is None else pool(norm(x[:, -(grid**2) :]))
+                return norm(x[:, -count:]).mean(axis=1)
+            return norm(x[:, 0]) if pool is None else pool(norm(x[:, -count:]))
 
         x, length, tapped = self._embedded(pixels, grid), 0, dict[Tap, jax.Array]()
         for index in range(depth):
@@ -90,34 +93,44 @@ class ViT(nn.Module):
                 x, length = jnp.concatenate([x[:, :first], prompt, x[:, first + length :]], axis=1), prompt.shape[1]
             needs_patches = index < depth - 1 or pool is not None or (depth, True) in (tap[:2] for tap in self.taps)
             outputs = None if needs_patches else first + length * read_tokens
-            angles = rotary_angles(architecture, grid, x.shape[1]) if architecture.rotary_base else None
+            rotation = self._rotation(grid, x.shape[1] - count) if architecture.rotary_base else None
             block = Block(
                 architecture, self.dtype, exact_attention=index == 0, attention=self.attention, name=f"block_{index}"
             )
-            x = block(x, prefix, branch, outputs, angles)
+            x = block(x, prefix, branch, outputs, rotation)
             tapped |= {tap: read(x, tap.patches, tap.raw) for tap in self.taps if tap.block == index + 1}
         last = norm(x[:, first : first + length]).mean(axis=1) if read_tokens else read(x)
         return jnp.concatenate([*(tapped[tap] for tap in self.taps), last], axis=1)
 
     def _embedded(self, pixels: UInt8[Array, "batch side side 3"], grid: int) -> Float[jax.Array, "batch tokens dim"]:
         architecture, dim, patch, batch = self.architecture, self.architecture.dim, self.architecture.patch, len(pixels)
-
-        def learned(name: str, *shape: int) -> jax.Array:
-            return self.param(name, nn.initializers.normal(0.02), (*shape, dim))
-
         patches = pixels.reshape(batch, grid, patch, grid, 3 * patch).swapaxes(2, 3).reshape(batch, grid**2, -1)
+        if self.kept is not None:
+            patches = jnp.take_along_axis(patches, self.kept[:, :, None], axis=1)
         # Repeated along a patch, since broadcasting over an axis of three is slow.
         mean, deviation = (np.resize(np.array(x, np.float32), 3 * patch**2) for x in (self.mean, self.deviation))
         patches = (jnp.asarray(patches) / 255 - mean) / deviation
-        x = nn.Dense(dim, dtype=self.dtype, name="patches")(patches).astype(jnp.float32)
+        x = Dense(dim, self.dtype, exact=True, name="patches")(patches)
         if first := architecture.class_tokens:
-            x = jnp.concatenate([jnp.broadcast_to(learned("class_token"), (batch, 1, dim)), x], axis=1)
+            x = jnp.concatenate([jnp.broadcast_to(self.weight("class_token", dim), (batch, 1, dim)), x], axis=1)
         if not architecture.rotary_base:
-            x += learned("positions", first + grid**2)
+            x += self._of_kept(self.weight("positions", first + grid**2, dim), first)
         if count := architecture.registers:
-            registers = jnp.broadcast_to(learned("registers", count), (batch, count, dim))
+            registers = jnp.broadcast_to(self.weight("registers", count, dim), (batch, count, dim))
             x = jnp.concatenate([x[:, :first], registers, x[:, first:]], axis=1)
         return layer_norm(architecture, "input_norm")(x) if architecture.input_norm else x
+
+    def _rotation(self, grid: int, others: int) -> Float[Array, "#batch tokens 2 pairs"]:
+        """The cosine and the sine of each token's rotary angles, when `others` tokens come before the patches."""
+        angles = rotary_angles(self.architecture, grid, others + grid**2)
+        return self._of_kept(np.stack([np.cos(angles), np.sin(angles)], axis=1), others)
+
+    def _of_kept(self, by_token: Array, others: int) -> Array:
+        """The rows of the first `others` tokens and of the kept patches, with an axis for the batch in front."""
+        if self.kept is None:
+            return by_token[None]
+        leading = np.broadcast_to(np.arange(others), (len(self.kept), others))
+        return jnp.asarray(by_token)[jnp.concatenate([leading, others + self.kept], axis=1)]
 
     @nn.nowrap
     def features(self, weights: PyTree, pixels: Any, **adaptations: Any) -> Float[jax.Array, "batch features"]:

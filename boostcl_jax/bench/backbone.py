@@ -1,28 +1,31 @@
-"""The ViT's forward pass and prompt-training step, against other engines on the same weights."""
+"""The ViT's pass and its training steps in each arithmetic of this machine, against the best of other engines."""
 
 import importlib.util
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from boostcl_jax import engines
+from boostcl_jax.adapters.averaged import Averaged
 from boostcl_jax.adapters.frozen import Frozen
-from boostcl_jax.adapters.protocol import Inputs
+from boostcl_jax.adapters.peft import LowRank
+from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
-from boostcl_jax.backbones.backbone import Backbone, load_backbone
-from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, race
+from boostcl_jax.backbones.backbone import Backbone, fastest_dtype, load_backbone
+from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
 from boostcl_jax.data.transforms import augmentation
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.prototypes import unit
+from boostcl_jax.methods.small_data import PATCH_DROPOUT
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices
@@ -34,14 +37,33 @@ from boostcl_jax.training.objective import Constants, Examples, Objective
 
 logger = logging.getLogger(__name__)
 
-OURS, INT8 = "boostcl", "boostcl, int8"
-INT8_TARGETS = {(384, 14, 224): 2.5, (768, 16, 224): 3.0}  # by width, patch and image size, for a CPU with VNNI
+OURS = "boostcl"
 CLASSES = 10
-OPTIMISER = Optimiser(adapter_rate=0.03, head_rate=0.005, schedule="constant")
+PASS_TARGET, INT8_TARGET, STEP_TARGET, TRAINING_TARGET = 1.1, 1, 1.25, 2  # times the best peer's speed
+LEAST_COSINES = {"bfloat16": 0.999, "int8": 0.98}  # of our features with those in float32
+LOSS_TOLERANCES = {"float32": 0.01, "bfloat16": 0.1}
+STEPS: dict[str, tuple[Adapter, Optimiser]] = {
+    "Prefix": (TaskPrompts(), Optimiser(adapter_rate=0.03, head_rate=0.005, schedule="constant")),
+    "LoRA": (Averaged(LowRank()), Optimiser(adapter_rate=0.001, head_rate=0.001, schedule="constant")),
+}
 
 
-def against_torch(name: str, image_size: int, batch_size: int, repeats: int, torch: bool) -> Iterator[Comparison]:
-    """Yields the timings of a forward pass and of a training step, with checks that the sides agree.
+class Entry(NamedTuple):
+    """Who runs in a race, and how."""
+
+    engine: str
+    dtype: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, self))
+
+
+Runs = dict[Entry, Callable[[], Any]]
+
+
+def against_peers(name: str, image_size: int, batch_size: int, repeats: int, torch: bool) -> Iterator[Comparison]:
+    """Yields the timings of a pass, a prefix step and a LoRA step, with checks that the sides agree.
 
     Args:
         name: The backbone.
@@ -50,120 +72,174 @@ def against_torch(name: str, image_size: int, batch_size: int, repeats: int, tor
         repeats: How often each side is timed.
         torch: Whether PyTorch takes part, and with it the engines that run its ONNX export.
     """
-    backbone, pixels, peer = load_backbone(name, image_size), _photos(batch_size, image_size), None
+    dtypes = dict.fromkeys(["float32", fastest_dtype()])
+    backbones, peers = {dtype: load_backbone(name, image_size, dtype=dtype) for dtype in dtypes}, {}
     if torch:
         from boostcl_jax.bench.torch_vit import TorchViT
 
-        peer = TorchViT(backbone)
-    subject = f"{name}, {batch_size} images of {image_size} px"
-    yield _forward_passes(f"Forward pass: {subject}", backbone, peer, pixels, repeats)
-    yield _training_steps(f"Prompt-training step: {subject}", backbone, peer, pixels, repeats)
+        peers = {dtype: TorchViT(backbone, dtype) for dtype, backbone in backbones.items()}
+    pixels, subject = crop_photos(batch_size, image_size), f"{name}, {batch_size} images of {image_size} px"
+    yield _race_passes(f"Pass without gradients: {subject}", backbones, peers, pixels, repeats)
+    for kind in STEPS:
+        yield _race_steps(f"{kind} step: {subject}", kind, backbones, peers, pixels, repeats)
 
 
-def _forward_passes(title: str, backbone: Backbone, peer: Any, pixels: np.ndarray, repeats: int) -> Comparison:
-    runs = {OURS: _forward(backbone, pixels)}
-    if devices.on_cpu() and engines.installed():
-        runs[INT8] = _forward(replace(backbone, int8=True), pixels)
-    elif devices.on_cpu():
-        logger.warning('int8, ONNX Runtime and OpenVINO are left out. To add them: pip install ".[onnx]"')
-    sizes = sorted({1, min(4, len(pixels)), len(pixels)})
-    batched = {f"PyTorch, {size} at once": partial(peer.features, pixels, size) for size in sizes} if peer else {}
-    runs |= batched | (_exported(peer, pixels) if peer and INT8 in runs else {})
-    flops = len(pixels) * _forward_flops(backbone)
-    timings, answers = race({name: Side(run, flops) for name, run in runs.items()}, repeats)
-
-    seconds = {name: timing.seconds for name, timing in timings.items()}
-    ratios, checks = [Ratio("images a second", len(pixels) / seconds[OURS])], []
-    if peer:
-        torch = min(batched, key=seconds.__getitem__)
-        exact = [name for name in runs if name != OURS and "int8" not in name]
-        ratios += [_speed(name, seconds[torch] / seconds[name], backbone) for name in runs if name not in batched]
-        fastest = min(seconds[name] for name in exact)
-        ratios.append(Ratio.at_least("float32 speed / the best float32 peer's", fastest / seconds[OURS], 1))
-        for name in (name for name in exact if name == torch or name not in batched):
-            tolerance = 1e-3 if devices.on_cpu() else 1e-2
-            checks.append(Check.close(f"Same features as {name}", answers[OURS], answers[name], tolerance))
-    for name in (name for name in runs if "int8" in name):
-        cosine = float(np.sum(unit(answers[name]) * unit(answers[OURS]), axis=1).min())
-        ratios.append(Ratio(f"{name}: lowest cosine with float32", cosine))
-        if name == INT8:
-            checks.append(Check("int8 keeps a cosine of 0.98", cosine >= 0.98, f"at least {cosine:.4f}"))
-    return Comparison(title, list(timings.values()), ratios, checks)
-
-
-def _speed(side: str, speed: float, backbone: Backbone) -> Ratio:
-    name = "speed / PyTorch's" if side == OURS else f"{side}: speed / PyTorch's"
-    target = INT8_TARGETS.get((backbone.dim, backbone.vit.architecture.patch, backbone.image_size))
-    return Ratio.at_least(name, speed, target) if side == INT8 and target else Ratio(name, speed)
-
-
-def _exported(peer: Any, pixels: np.ndarray) -> dict[str, Callable[[], np.ndarray]]:
-    from boostcl_jax.bench import exported
-
-    makers = {"ONNX Runtime": exported.onnx_runtime, "ONNX Runtime, int8": exported.onnx_runtime_int8}
-    if importlib.util.find_spec("openvino"):
-        makers["OpenVINO"] = exported.openvino
-    else:
-        logger.warning('OpenVINO is left out. To add it: pip install ".[openvino]"')
-    if sum(weights.nbytes for weights in peer.model.parameters()) > 1.9 * 2**30:
-        logger.warning("ONNX Runtime and OpenVINO are left out, as the weights do not fit in one ONNX file.")
-        return {}
-    with tempfile.TemporaryDirectory() as folder:
-        peer.export(pixels[0], file := Path(folder) / "plain.onnx")
-        return {name: partial(make(file), pixels) for name, make in makers.items()}
-
-
-def _training_steps(title: str, backbone: Backbone, peer: Any, pixels: np.ndarray, repeats: int) -> Comparison:
-    encoder, rng = Encoder(backbone, TaskPrompts()), np.random.default_rng(0)
-    labels, flops = rng.integers(0, CLASSES, len(pixels), np.int32), 2 * len(pixels) * _forward_flops(backbone)
-    state, prompt = encoder.adapter.propose(rng, encoder.adapter.init(backbone.vit.architecture, backbone.params))
-    known = stage.task_classes(CLASSES, Clusters.none(backbone.dim))
-    params = {"adapter": prompt, "head": CrossEntropy().init(rng, backbone.dim, len(known.present))}
-    sides = {OURS: Side(_step(encoder, params, Constants(backbone.weights, state, known), pixels, labels), flops)}
-    if peer:
-        sides["PyTorch"] = Side(peer.trainer(params, CLASSES, OPTIMISER, pixels, labels), flops)
-    timings, _ = race(sides, repeats)
-    ratios, checks = [Ratio("images a second", len(pixels) / timings[OURS].seconds)], []
-    if peer:
-        ratios.append(Ratio.at_least("speed / PyTorch's", timings["PyTorch"].seconds / timings[OURS].seconds, 1.1))
-        ours, theirs = (side.run() for side in sides.values())  # the first loss would not depend on the gradient
-        checks.append(Check.close("Same loss after the steps", ours, theirs, 1e-2))
-    return Comparison(title, list(timings.values()), ratios, checks)
-
-
-def _photos(count: int, size: int) -> np.ndarray:
-    """Random crops of scikit-learn's two photos. Noise would say little about what int8 loses."""
+def crop_photos(count: int, size: int) -> np.ndarray:
+    """Returns random crops of scikit-learn's two photos. Noise would say little about what rounding loses."""
     photos = [Image.fromarray(photo) for photo in load_sample_images().images]
     view, rng = augmentation(size, min_area=0.1), np.random.default_rng(0)
     return np.stack([view(photos[number % 2], rng) for number in range(count)])
 
 
-def _forward(backbone: Backbone, pixels: np.ndarray) -> Callable[[], np.ndarray]:
-    encoder, layout = Encoder(backbone, Frozen()), devices.inference_layout(backbone.tokens)
+def prepare_pass(encoder: Encoder, pixels: np.ndarray) -> Callable[[], np.ndarray]:
+    """Returns a function that gives a frozen encoder's features of these pixels, and does nothing else."""
+    layout = devices.inference_layout(encoder.backbone.tokens)
     blocks = [pixels[start : start + layout.rows] for start in range(0, len(pixels), layout.rows)]
     inputs = [(Inputs(padded(block, layout.rows), np.zeros(layout.rows, np.int32)), len(block)) for block in blocks]
     return lambda: np.concatenate([encoder.encode(None, block, count, layout) for block, count in inputs])
 
 
-def _step(
-    encoder: Encoder, params: PyTree, constants: PyTree, pixels: np.ndarray, labels: np.ndarray
+def _race_passes(
+    title: str, backbones: Mapping[str, Backbone], peers: Mapping[str, Any], pixels: np.ndarray, repeats: int
+) -> Comparison:
+    ours, has_engines = dict(backbones), devices.on_cpu() and engines.installed()
+    if has_engines:
+        ours["int8"] = replace(ours["float32"], int8=True)
+    elif devices.on_cpu():
+        logger.warning('int8, ONNX Runtime and OpenVINO are left out. To add them: pip install ".[onnx]"')
+    runs: Runs = {Entry(OURS, dtype): prepare_pass(Encoder(one, Frozen()), pixels) for dtype, one in ours.items()}
+    for dtype, peer in peers.items():
+        for size in sorted({1, min(4, len(pixels)), len(pixels)}):
+            runs[Entry("PyTorch", dtype, f"{size} at once")] = partial(peer.features, pixels, size)
+    if peers and has_engines:
+        runs |= _exported_passes(peers, pixels)
+    timings, answers = _race(runs, len(pixels) * _count_flops(ours["float32"]), repeats)
+
+    exact = answers[Entry(OURS, "float32")]
+    cosines = {entry: float(np.sum(unit(found) * unit(exact), axis=1).min()) for entry, found in answers.items()}
+    ratios = [
+        *_compare_speed("At the defaults", Entry(OURS, fastest_dtype()), ("float32", "bfloat16"), timings, PASS_TARGET),
+        *_compare_speed("In float32", Entry(OURS, "float32"), ("float32",), timings),
+        *_compare_speed("In int8", Entry(OURS, "int8"), ("int8",), timings, INT8_TARGET),
+    ]
+    checks = []
+    for entry, cosine in cosines.items():
+        if entry.engine == OURS and (least := LEAST_COSINES.get(entry.dtype)):
+            checks.append(Check(f"{entry.dtype} keeps a cosine of {least}", cosine >= least, f"at least {cosine:.5f}"))
+        elif entry.engine != OURS and entry.dtype == "float32":
+            tolerance = 1e-3 if devices.on_cpu() else 1e-2
+            checks.append(Check.close(f"Same features as {entry}", exact, answers[entry], tolerance))
+    rows = [row | {"lowest_cosine": cosines[entry]} for entry, row in _rates(timings, len(pixels)).items()]
+    return Comparison(title, list(timings.values()), ratios, checks, rows=rows)
+
+
+def _exported_passes(peers: Mapping[str, Any], pixels: np.ndarray) -> Runs:
+    from boostcl_jax.bench import exported
+
+    makers: dict[Entry, Callable[[Path], exported.Forward]] = {
+        Entry("ONNX Runtime", "float32"): exported.onnx_runtime,
+        Entry("ONNX Runtime", "int8"): exported.onnx_runtime_int8,
+    }
+    if importlib.util.find_spec("openvino"):
+        makers |= {Entry("OpenVINO", dtype): partial(exported.openvino, dtype=dtype) for dtype in peers}
+    else:
+        logger.warning('OpenVINO is left out. To add it: pip install ".[openvino]"')
+    if sum(weights.nbytes for weights in peers["float32"].model.parameters()) > 1.9 * 2**30:
+        logger.warning("ONNX Runtime and OpenVINO are left out, as the weights do not fit in one ONNX file.")
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        peers["float32"].export(pixels[0], file := Path(folder) / "plain.onnx")
+        return {entry: partial(make(file), pixels) for entry, make in makers.items()}
+
+
+def _race_steps(
+    title: str, kind: str, backbones: Mapping[str, Backbone], peers: Mapping[str, Any], pixels: np.ndarray, repeats: int
+) -> Comparison:
+    (adapter, optimiser), backbone, rng = STEPS[kind], backbones["float32"], np.random.default_rng(0)
+    labels, fastest = rng.integers(0, CLASSES, len(pixels), np.int32), fastest_dtype()
+    state, trained = adapter.propose(rng, adapter.init(backbone.vit.architecture, backbone.params))
+    known = stage.task_classes(CLASSES, Clusters.none(backbone.dim))
+    params = {"adapter": trained, "head": CrossEntropy().init(rng, backbone.dim, len(known.present))}
+    examples = Examples(Inputs(pixels, np.zeros_like(labels), seeds=np.arange(len(labels), dtype=np.uint32)), labels)
+
+    def ours(dtype: str, patch_dropout: float = 0.0) -> Callable[[], float]:
+        training = stage.Training(CrossEntropy(), 1, len(pixels), optimiser, augmentation, patch_dropout=patch_dropout)
+        constants = Constants(backbones[dtype].weights, adapter.only(state, 0), known)
+        return _prepare_step(backbones[dtype], adapter, training, params, constants, examples)
+
+    runs: Runs = {Entry(OURS, dtype): ours(dtype) for dtype in backbones}
+    dropping = Entry(OURS, fastest, f"patch dropout {PATCH_DROPOUT}")
+    if kind == "LoRA":  # which is what our own recipes train
+        runs[dropping] = ours(fastest, PATCH_DROPOUT)
+    if kind == "LoRA" and peers and None in peers["float32"].linears.values():
+        logger.warning("PyTorch's LoRA step is left out, as its dense layers are cut otherwise than ours.")
+        peers = {}
+    for dtype, peer in peers.items():
+        for size in sorted({min(4, len(pixels)), len(pixels)}):
+            step = peer.trainer(params, CLASSES, optimiser, pixels, labels, size)
+            runs[Entry("PyTorch", dtype, f"{size} at once")] = step
+    losses = {entry: list[float]() for entry in runs}
+
+    def take_step(entry: Entry) -> None:
+        losses[entry].append(runs[entry]())
+
+    timings, _ = _race(
+        {entry: partial(take_step, entry) for entry in runs}, 2 * len(pixels) * _count_flops(backbone), repeats
+    )
+
+    ratios = [
+        *_compare_speed("On whole images", Entry(OURS, fastest), tuple(backbones), timings, STEP_TARGET),
+        *_compare_speed("With patch dropout, the peer without", dropping, tuple(backbones), timings, TRAINING_TARGET),
+    ]
+    exact = Entry(OURS, "float32")
+    checks = [  # the first loss would not depend on the gradient
+        Check.close(f"Same loss after a step as {entry}", losses[exact][1], found[1], LOSS_TOLERANCES[entry.dtype])
+        for entry, found in losses.items()
+        if entry not in (exact, dropping)
+    ]
+    return Comparison(title, list(timings.values()), ratios, checks, rows=list(_rates(timings, len(pixels)).values()))
+
+
+def _prepare_step(
+    backbone: Backbone, adapter: Adapter, training: stage.Training, params: PyTree, frozen: Constants, batch: Examples
 ) -> Callable[[], float]:
-    layout = devices.training_layout(len(pixels), devices.micro_batch(encoder.backbone.tokens))
-    step = loop.make_step(Objective(encoder.backbone.vit, encoder.adapter, CrossEntropy()), OPTIMISER)
-    carry, constants = devices.replicate(((params, OPTIMISER.direction().init(params)), constants))
-    examples = Examples(Inputs(pixels, np.zeros_like(labels), seeds=np.zeros_like(labels, np.uint32)), labels)
-    batch = loop.stacked(loop.share_of(examples, layout, Hosts.of_run()), layout)
+    layout, optimiser = training.layout(backbone.tokens), training.optimiser
+    objective = Objective(backbone.vit, adapter, training.criterion, patch_dropout=training.patch_dropout)
+    step = loop.make_step(objective, optimiser)
+    stacked = loop.stacked(loop.share_of(batch, layout, Hosts.of_run()), layout)
+    carry, frozen = devices.replicate(((params, optimiser.direction().init(params)), frozen))
 
     def run() -> float:
         nonlocal carry
-        carry, loss = step(carry, constants, loop.ScheduleValues.at(0, OPTIMISER), batch)
+        carry, loss = step(carry, frozen, loop.ScheduleValues.at(0, optimiser), stacked)
         return float(loss)
 
     return run
 
 
-def _forward_flops(backbone: Backbone) -> float:
-    """Of the whole ViT, for all sides, although ours skips most of the last block."""
+def _race(runs: Runs, flops: float, repeats: int) -> tuple[dict[Entry, Timing], dict[Entry, Any]]:
+    timings, answers = race({str(entry): Side(run, flops) for entry, run in runs.items()}, repeats)
+    return {entry: timings[str(entry)] for entry in runs}, {entry: answers[str(entry)] for entry in runs}
+
+
+def _compare_speed(
+    name: str, ours: Entry, dtypes: tuple[str, ...], timings: Mapping[Entry, Timing], target: float | None = None
+) -> list[Ratio]:
+    """Our speed over that of the fastest peer in one of these dtypes, if both ran."""
+    peers = [timing for entry, timing in timings.items() if entry.engine != OURS and entry.dtype in dtypes]
+    if not peers or ours not in timings:
+        return []
+    best = min(peers, key=lambda timing: timing.seconds)
+    name, speed = f"{name}: speed / the best peer's ({best.name})", best.seconds / timings[ours].seconds
+    return [Ratio.at_least(name, speed, target) if target else Ratio(name, speed)]
+
+
+def _rates(timings: Mapping[Entry, Timing], images: int) -> dict[Entry, dict[str, Any]]:
+    return {entry: {"side": str(entry), "images_a_second": images / one.seconds} for entry, one in timings.items()}
+
+
+def _count_flops(backbone: Backbone) -> float:
+    """Of the whole ViT on whole images, for all sides, although ours skips most of the last block."""
     architecture, tokens = backbone.vit.architecture, backbone.tokens
     block = 4 * architecture.dim + (2 + architecture.gated) * architecture.mlp_dim + 2 * tokens
     return 2 * tokens * architecture.dim * (architecture.depth * block + 3 * architecture.patch**2)

@@ -31,13 +31,16 @@ def onnx_runtime_int8(file: Path) -> Forward:
     return onnx_runtime(rounded)
 
 
-def openvino(file: Path) -> Forward:
-    """Returns the same in OpenVINO, in float32."""
+def openvino(file: Path, dtype: str) -> Forward:
+    """Returns the same in OpenVINO, in "float32" or "bfloat16"."""
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]  # its converter sends telemetry
     import openvino
 
     core = openvino.Core()
-    settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {
+        "PERFORMANCE_HINT": "THROUGHPUT",
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[dtype],
+    }
     queue = openvino.AsyncInferQueue(core.compile_model(core.read_model(file.read_bytes()), "CPU", settings))
 
     def forward(pixels: np.ndarray) -> np.ndarray:

@@ -73,10 +73,10 @@ def against_peers(size: int, repeats: int, peers: bool) -> Iterator[Comparison]:
                 yield _photos(name, paths, view, repeats, torchvision)
 
 
-def write_images(folder: Path, kind: Kind) -> list[Path]:
+def write_images(folder: Path, kind: Kind, seed: int = 0) -> list[Path]:
     """Writes parts of scikit-learn's two photos, with a sensor's grain, and returns each image's file."""
     folder.mkdir()
-    photos, rng = load_sample_images().images, np.random.default_rng(0)
+    photos, rng = load_sample_images().images, np.random.default_rng(seed)
     files = [folder / f"{number}.{kind.suffix}" for number in range(kind.files)]
     for number, file in enumerate(files):
         left, top = rng.integers((140, 52)).tolist()

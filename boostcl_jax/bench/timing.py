@@ -88,6 +88,7 @@ class Comparison:
     ratios: list[Ratio] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     headline: dict[str, dict[str, Any]] = field(default_factory=dict)  # entries for the top level of the JSON
+    rows: list[dict[str, Any]] = field(default_factory=list)  # a table of its own, for figures that are no race
 
 
 def race(sides: Mapping[str, Side], repeats: int) -> tuple[dict[str, Timing], dict[str, Any]]:

@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
         help="whole classes, without their images",
     )
     forget.add_argument("--purge", action="store_true", help="delete the history too; this cannot be undone")
-    forget.add_argument("--inexact", action="store_true", help="go ahead where int8 rounds differently than it did")
+    forget.add_argument("--inexact", action="store_true", help="go ahead where rounding cannot be repeated")
 
     merge = command("merge", "correct:merge", "Make the model that saw all that several models saw.", "out")
     merge.add_argument("models", nargs="+", metavar="MODEL")
@@ -104,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--format", choices=("native", "onnx"), default="native", help="onnx runs without this library")
     export.add_argument("--int8", action="store_true", help="with onnx: a smaller file that is faster on a CPU")
     export.add_argument("--with-backbone", action="store_true", help="for a machine with no network")
-    bench = command("bench", "bench:bench", "Time the head, the vote, the backbone and the input against their peers.")
+    bench = command("bench", "bench:bench", "Time the head, the backbone and the input against peers, or the commands.")
     _add_bench_flags(bench)
 
     for sub in (learn, evaluate):
@@ -123,7 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (predict, evaluate, export):
         sub.add_argument("--first-backbone", metavar="PATH", help="the same for a first stage's own backbone")
     for sub in (predict, evaluate):
-        sub.add_argument("--dtype", help="the backbone's arithmetic, such as int8 (default: the one it learned with)")
+        sub.add_argument("--dtype", help="auto, float32, bfloat16 or int8 (default: the model's own arithmetic)")
         sub.add_argument("--threshold", type=_share, default=0.0, help='answer "unknown" below this confidence')
     for sub in (train, learn, bench, doctor):
         _add_cluster_flags(sub)
@@ -131,13 +131,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_bench_flags(parser: argparse.ArgumentParser) -> None:
-    suites = ("head", "vote", "backbone", "input", "step", "schedule", "memory", "growth")
+    suites = ("head", "vote", "backbone", "input", "step", "commands", "schedule", "memory", "growth")
     parser.add_argument("suite", nargs="?", choices=suites, help="default: head, vote and backbone")
     parser.add_argument("--json", metavar="FILE", help="also write the results as JSON; - prints only that")
     parser.add_argument("--repeats", type=_positive, default=3, help="timed runs after the first (default: 3)")
     sweeps = parser.add_argument_group("sweeps", "Each takes several values, and every combination is run.")
+    samples = "samples in a task (default: 5000), or images for commands (default: 1 100 2000)"
+    sweeps.add_argument("--n", type=_positives, nargs="+", help=samples)
     for flag, default, meaning in [
-        ("--n", 5000, "samples in a task"),
         ("--width", 2000, "width of a view"),
         ("--views", 15, "number of views"),
         ("--classes", 100, "classes after the timed task"),

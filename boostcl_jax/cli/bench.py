@@ -13,7 +13,7 @@ from pathlib import Path
 from humanize import naturalsize
 
 from boostcl_jax.backbones.backbone import load_backbone
-from boostcl_jax.bench import backbone, head, memory, step, vote
+from boostcl_jax.bench import backbone, commands, head, memory, step, vote
 from boostcl_jax.bench import input as input_bench
 from boostcl_jax.bench.timing import Comparison
 from boostcl_jax.bench.workload import Workload
@@ -25,6 +25,7 @@ from boostcl_jax.workflows.results import versions
 
 logger = logging.getLogger(__name__)
 
+SAMPLES = 5000  # in a task, unless --n says otherwise
 _HEAD_SUITES = {
     "head": head.against_peers,
     "vote": vote.against_scores,
@@ -65,7 +66,8 @@ def _comparisons(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Compar
     torch = peers and all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
     if peers and not torch:
         logger.warning('The PyTorch peers are left out. To add them: pip install ".[torch]"')
-    sweeps = [list(itertools.chain(*getattr(arguments, name))) for name in ("n", "width", "views", "classes")]
+    given = arguments.n or [[SAMPLES]], arguments.width, arguments.views, arguments.classes
+    sweeps = [list(itertools.chain(*values)) for values in given]
     workloads = [
         Workload(n, width, views, classes, arguments.features, arguments.ridge, arguments.repeats, peers, torch, hosts)
         for n, width, views, classes in itertools.product(*sweeps)
@@ -78,7 +80,7 @@ def _comparisons(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Compar
     for suite in suites:
         if suite == "backbone":
             for name in arguments.backbone:
-                yield from backbone.against_torch(
+                yield from backbone.against_peers(
                     name, arguments.image_size, arguments.batch_size, arguments.repeats, torch
                 )
         else:
@@ -99,7 +101,15 @@ def _step(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
         yield from step.on_small_images({"backbone.name": name, **sizes, **arguments.overrides}, arguments.steps, hosts)
 
 
-_SUITES = {"input": _input, "step": _step}
+def _commands(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
+    if hosts.count > 1:
+        raise UserError("`boostcl bench commands` starts processes of its own. Run it on one host.")
+    for name in arguments.backbone:
+        counts = list(itertools.chain(*arguments.n or [commands.COUNTS]))
+        yield from commands.time_all(name, arguments.image_size, counts)
+
+
+_SUITES = {"input": _input, "step": _step, "commands": _commands}
 
 
 def _text(comparison: Comparison, device: str) -> str:
@@ -116,10 +126,21 @@ def _text(comparison: Comparison, device: str) -> str:
         for timing in comparison.timings
     ]
     lines = [f"{comparison.title} ({device})"]
+    if comparison.rows:
+        cells = [[cell if isinstance(cell, str) else _figure(cell) for cell in row.values()] for row in comparison.rows]
+        lines.append(table(cells, [heading.replace("_", " ") for heading in comparison.rows[0]]))
     if rows:
         lines.append(table(rows, ["", "first s", "compiling s", "steady s", "range s", "GFLOP/s", "peak memory"]))
     for ratio in comparison.ratios:
         verdict = "" if ratio.met is None else f" (target {ratio.target}: {'met' if ratio.met else 'MISSED'})"
-        lines.append(f"{ratio.name}: {ratio.value:{'.3g' if ratio.value < 999 else ',.0f'}}{verdict}")
+        lines.append(f"{ratio.name}: {_figure(ratio.value)}{verdict}")
     lines += [f"{check.name}: {'yes' if check.passed else 'NO'} ({check.detail})" for check in comparison.checks]
     return "\n".join(lines)
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if 0.99 < value < 1:  # a cosine
+        return f"{value:.5f}"
+    return f"{value:.3g}" if value < 999 else f"{value:,.0f}"

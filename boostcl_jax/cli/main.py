@@ -2,7 +2,8 @@
 
 import argparse
 import contextlib
-import importlib
+import gc
+import importlib.util
 import logging
 import os
 import sys
@@ -11,6 +12,8 @@ from collections.abc import Sequence
 
 from boostcl_jax.cli.arguments import parse
 from boostcl_jax.errors import NumericalError, UserError
+
+YOUNG_OBJECTS = 100_000  # between two searches for garbage; at Python's 700, they take a fifth of JAX's import
 
 
 def main(argv: Sequence[str], *, configure: bool = False) -> int:
@@ -48,19 +51,26 @@ def run() -> None:
     """The entry point of the process."""
     for stream in (sys.stdout, sys.stderr):  # a file's name need not be valid text
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(YOUNG_OBJECTS)
     try:
         status = main(sys.argv[1:], configure=True)
     except Exception:
         traceback.print_exc()
         status = 1
-    if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
-        # An orderly exit would wait for the other hosts, which are waiting for this one.
+    gc.freeze()  # or Python would search JAX's modules for garbage on its way out
+    # An orderly exit would wait for the other hosts, which are waiting for this one. `predict` leaves nothing to put in
+    # order, and would spend a tenth of a lone image's time on it.
+    is_stuck = status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+    if is_stuck or (not status and sys.argv[1] == "predict"):
         sys.stderr.flush()
         os._exit(status)
     sys.exit(status)
 
 
 def _configure(arguments: argparse.Namespace, logger: logging.Logger) -> None:
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        # On a CPU, jaxlib 0.10.1 logs a false error about the CPU's features for each program that it finds cached.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from boostcl_jax.runtime import process
 
     process.configure(cached=arguments.handler != "bench:bench")  # which times compilation

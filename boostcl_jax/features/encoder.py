@@ -1,21 +1,21 @@
 """Features of images under an adapted backbone, computed by all devices of all hosts."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 from jaxtyping import Float, Int
 
 from boostcl_jax import aliases, engines
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.backbones.backbone import Backbone
-from boostcl_jax.backbones.vit import Tap, ViT
+from boostcl_jax.backbones.vit import Tap
 from boostcl_jax.data.images import ImageLike, decode
 from boostcl_jax.data.loader import batches, blocks
 from boostcl_jax.data.rendering import render
@@ -23,6 +23,7 @@ from boostcl_jax.data.sketches import Sketch, Sketcher, sides
 from boostcl_jax.data.threads import prefetched
 from boostcl_jax.data.transforms import Crop, evaluation
 from boostcl_jax.errors import NumericalError
+from boostcl_jax.features import passes
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, PyTree, padded
 from boostcl_jax.runtime.context import ByRow, Context
@@ -40,6 +41,7 @@ class Encoder:
         taps: Further places at which the same pass is read. The last class token always ends the features.
         pipeline: Whether the "host" or the "device" makes an image's view, in training too. With "auto" it is an
             accelerator if there is one. The views are the same.
+        precise: Whether an accelerator takes float32 products in full, instead of in TF32 or bfloat16.
     """
 
     backbone: Backbone
@@ -48,6 +50,7 @@ class Encoder:
     with_frozen: bool = False
     taps: tuple[Tap, ...] = ()
     pipeline: str = "auto"
+    precise: bool = False
 
     def __post_init__(self) -> None:
         if self.backbone.int8:
@@ -83,6 +86,10 @@ class Encoder:
         features = frozen.encode(None, probe, 1, devices.Layout(1, 1, 1))
         return f"int8-{hashlib.sha256(features.tobytes()).hexdigest()[:12]}"
 
+    def repeatable(self) -> "Encoder":
+        """Returns the encoder in true float32, whose features any machine computes alike. One in int8 stays in int8."""
+        return replace(self, backbone=self.backbone.in_float32, precise=not devices.on_cpu())
+
     def __call__(
         self,
         state: PyTree,
@@ -112,7 +119,8 @@ class Encoder:
                 return features
         stacked = jax.tree.map(lambda x: x.reshape(layout.steps, -1, *x.shape[1:]), inputs)
         steps, vit = -(-count // (layout.devices * layout.micro)), self.backbone.vit.clone(taps=self.taps)
-        encoded = _encode(vit, adapter, self.backbone.weights, state, stacked, steps)
+        with jax.default_matmul_precision("highest") if self.precise else contextlib.nullcontext():
+            encoded = passes.run(vit, adapter, self.backbone.weights, state, stacked, steps)
         return np.asarray(encoded).reshape(layout.rows, -1)[:count]
 
 
@@ -162,7 +170,7 @@ class PreparedEncoder:
             layout = layout._replace(steps=1, micro=1)
         encode: ByRow = functools.partial(encoder.encode, state, layout=layout)
         if context.cache:
-            settings = backbone.identity, encoder.with_frozen, encoder.taps, encoder.adapter
+            settings = backbone.identity, encoder.with_frozen, encoder.taps, encoder.adapter, encoder.precise
             encode = context.cache.rows([settings, state], encode)
         mine = np.arange(len(rows))[hosts.share_of]
         if encoder.renders and len(images) > layout.devices and not (backbone.int8 or context.cache):
@@ -198,25 +206,3 @@ def _rendered(images: Sequence[ImageLike], order: np.ndarray, view: Crop, rows: 
 
 
 _render = jax.jit(render)
-
-
-@functools.partial(jax.jit, static_argnames=("vit", "adapter"))
-def _encode(vit: ViT, adapter: Adapter, weights: PyTree, state: PyTree, inputs: Inputs, steps: int) -> jax.Array:
-    """Runs only the first `steps` micro-batches, so one compiled shape serves any number of images."""
-
-    def on_device(weights: PyTree, state: PyTree, inputs: Inputs, steps: int) -> jax.Array:
-        def step(index: int, features: jax.Array) -> jax.Array:
-            micro = jax.tree.map(lambda x: x[index], inputs)
-            return features.at[index].set(adapter.apply(state, vit, weights, micro).features)
-
-        width = vit.architecture.dim * (1 + len(vit.taps))
-        return jax.lax.fori_loop(0, steps, step, jnp.zeros((*inputs.tasks.shape, width)))
-
-    whole, split = PartitionSpec(), PartitionSpec(None, devices.AXIS)
-    return jax.shard_map(
-        on_device,
-        mesh=devices.local_mesh(),
-        in_specs=(whole, whole, split, whole),
-        out_specs=split,
-        check_vma=False,
-    )(weights, state, inputs, steps)

@@ -1,9 +1,7 @@
 """Backbone passes in int8: the adapter's own `apply`, translated for ONNX Runtime and given one image a call."""
 
-import functools
 import logging
 import weakref
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -13,9 +11,10 @@ from jaxtyping import Float
 from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.backbones.backbone import Backbone
 from boostcl_jax.backbones.vit import Tap
-from boostcl_jax.engines import Untranslatable, cache
+from boostcl_jax.engines import Untranslatable
 from boostcl_jax.engines.sessions import Program
 from boostcl_jax.runtime.arrays import PyTree
+from boostcl_jax.storage import program_cache
 from boostcl_jax.storage.cache import digest
 
 logger = logging.getLogger(__name__)
@@ -81,8 +80,8 @@ def _model(
         logger.info("Rounding %s to int8. Passes with gradients, if any, stay in float32.", backbone.name)
         return translate(features, (backbone.params, merged), call, int8=True)
 
-    if as_input and type(adapter).__module__.startswith("boostcl_jax."):  # another's code could change unseen
-        return cache.cached(digest([_source(), backbone.identity, repr(signature)]), build)
+    if as_input and program_cache.is_ours(adapter):
+        return program_cache.cached("int8", digest([backbone.identity, repr(signature)]).hex(), build)
     return build()
 
 
@@ -93,10 +92,3 @@ def _takes_state_as_input(adapter: Adapter) -> bool:
 def _named(call: PyTree) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves(call)
     return {str(number): np.asarray(leaf, jax.dtypes.result_type(leaf)) for number, leaf in enumerate(leaves)}
-
-
-@functools.cache
-def _source() -> bytes:
-    """The digest of the code that decides a model, which may change without a new version."""
-    root, folders = Path(__file__).parents[1], ("adapters", "backbones", "engines", "features", "optimisation")
-    return digest([file.read_bytes() for folder in folders for file in sorted((root / folder).glob("*.py"))])

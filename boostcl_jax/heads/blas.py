@@ -1,16 +1,17 @@
 """`Kernels` as in-place BLAS and LAPACK calls, for the CPU.
 
 Fortran reads a row-major matrix as its transpose, so our lower triangles are its upper ones and
-nothing is copied. All products go through SciPy: NumPy's BLAS has a second pool of threads, and the
+nothing is copied. Products go through SciPy: NumPy's BLAS has a second pool of threads, and the
 two would fight over the cores.
 """
 
+import sys
 from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.linalg import blas, lapack
 
 from boostcl_jax.heads.presets import OWN_ROUNDING
 from boostcl_jax.heads.projection import ACTIVATIONS
@@ -25,10 +26,12 @@ def matmul(
     left: Float[np.ndarray, "views n k"], right: Float[np.ndarray, "views k m"]
 ) -> Float[np.ndarray, "views n m"]:
     """Returns each view's matrix product."""
+    if left.shape[-2] == 1 and "scipy.linalg" not in sys.modules:  # one image is predicted sooner than it is imported
+        return np.matmul(left, right, dtype=np.float32)
     products = np.empty((len(right), left.shape[-2], right.shape[-1]), np.float32)
     for product, a, b in zip(products, left, right, strict=True):
         (first, flip_first), (second, flip_second) = _column_major(b.T), _column_major(a.T)
-        blas.sgemm(1.0, first, second, 0.0, product.T, flip_first, flip_second, overwrite_c=True)
+        scipy.linalg.blas.sgemm(1.0, first, second, 0.0, product.T, flip_first, flip_second, overwrite_c=True)
     return products
 
 
@@ -54,7 +57,7 @@ def add_gram(
     """Returns G + Z'Z in the lower triangles of `grams`."""
     for gram, rows in zip(grams, z, strict=True):
         matrix, flip = _column_major(rows.T)
-        blas.ssyrk(1.0, matrix, 1.0, gram.T, trans=flip, lower=False, overwrite_c=True)
+        scipy.linalg.blas.ssyrk(1.0, matrix, 1.0, gram.T, trans=flip, lower=False, overwrite_c=True)
     return grams
 
 
@@ -64,7 +67,7 @@ def factorise(
     """Returns the Cholesky factors of G + diag(diagonal) in the place of `grams`, and NaN where there is none."""
     for gram in grams:
         gram[np.diag_indices_from(gram)] += np.maximum(diagonal, OWN_ROUNDING * gram.diagonal())
-        _, failed = lapack.spotrf(gram.T, lower=False, clean=False, overwrite_a=True)
+        _, failed = scipy.linalg.lapack.spotrf(gram.T, lower=False, clean=False, overwrite_a=True)
         if failed:
             gram.fill(np.nan)
     return grams
@@ -74,14 +77,16 @@ def whiten(
     factors: Float[np.ndarray, "views width width"], rhs: Float[np.ndarray, "views width columns"]
 ) -> Float[np.ndarray, "views width columns"]:
     """Returns L^-1 rhs."""
-    return _per_view(lambda factor, b: blas.strsm(1.0, factor.T, b, lower=False, trans_a=True), factors, rhs)
+    return _per_view(
+        lambda factor, b: scipy.linalg.blas.strsm(1.0, factor.T, b, lower=False, trans_a=True), factors, rhs
+    )
 
 
 def solve(
     factors: Float[np.ndarray, "views width width"], rhs: Float[np.ndarray, "views width columns"]
 ) -> Float[np.ndarray, "views width columns"]:
     """Returns (L L')^-1 rhs."""
-    return _per_view(lambda factor, b: lapack.spotrs(factor.T, b, lower=False)[0], factors, rhs)
+    return _per_view(lambda factor, b: scipy.linalg.lapack.spotrs(factor.T, b, lower=False)[0], factors, rhs)
 
 
 def _per_view(function: Callable[..., np.ndarray], *stacks: np.ndarray) -> np.ndarray:

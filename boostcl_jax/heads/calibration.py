@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import softmax
 
 from boostcl_jax.heads.protocol import HeldOut
+from boostcl_jax.runtime.arrays import softmax
 
 KNEES = 0.5 ** np.arange(6)
 SCALES = np.geomspace(1, 200, 48)
@@ -73,7 +73,7 @@ def update(
 
 def probabilities(calibration: Calibration, scores: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:
     """Returns the softmax of the scores' `logits`."""
-    return softmax(logits(calibration, scores), axis=1)
+    return softmax(logits(calibration, scores))
 
 
 def logits(calibration: Calibration, scores: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:

@@ -7,8 +7,8 @@ array has a leading view axis. Of a symmetric matrix, only the lower triangle is
 from typing import Any, Protocol
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.linalg import lapack
 
 from boostcl_jax.heads import blas, xla
 from boostcl_jax.runtime import devices
@@ -72,12 +72,12 @@ def packed_size(width: int) -> int:
 
 def pack(gram: Float[np.ndarray, "width width"]) -> Float[np.ndarray, " packed"]:
     """Returns the lower triangle, row after row. To Fortran, that is the upper one, column after column."""
-    return lapack.get_lapack_funcs("trttp", [gram])(gram.T, uplo="U")[0]
+    return scipy.linalg.get_lapack_funcs("trttp", [gram])(gram.T, uplo="U")[0]
 
 
 def unpacked(triangle: Float[np.ndarray, " packed"], width: int) -> Float[np.ndarray, "{width} {width}"]:
     """Returns the matrix with this packed lower triangle, and zeros above it."""
-    return lapack.get_lapack_funcs("tpttr", [triangle])(width, triangle, uplo="U")[0].T
+    return scipy.linalg.get_lapack_funcs("tpttr", [triangle])(width, triangle, uplo="U")[0].T
 
 
 def unpack(triangle: Float[np.ndarray, " packed"], gram: Float[np.ndarray, "width width"]) -> None:

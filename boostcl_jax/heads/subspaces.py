@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import softmax
 
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.heads.protocol import Footprint, HeldOut, PlainHead, Scorer
 from boostcl_jax.heads.prototypes import unit
 from boostcl_jax.heads.settings import check_amount
-from boostcl_jax.runtime.arrays import padded
+from boostcl_jax.runtime.arrays import padded, softmax
 
 
 class SubspaceState(NamedTuple):
@@ -102,5 +101,5 @@ def prototypes(state: SubspaceState) -> Float[np.ndarray, "classes subspaces dim
         units, own = unit(means[:, home]), state.homes == home
         likeness[own] = units[own] @ units.T
     for subspace, seen in enumerate(state.counts.T > 0):
-        means[~seen, subspace] = softmax(likeness[~seen][:, seen], axis=1) @ means[seen, subspace]
+        means[~seen, subspace] = softmax(likeness[~seen][:, seen]) @ means[seen, subspace]
     return means

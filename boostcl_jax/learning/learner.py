@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import softmax
 
 from boostcl_jax.data.sets import ImageSet, held_out_rows
 from boostcl_jax.heads import calibration
@@ -13,7 +12,7 @@ from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.protocol import Earlier, FollowingHead, Head, HeldOut
 from boostcl_jax.learning import drift, policies
 from boostcl_jax.learning.method import Method, Readout, Stage
-from boostcl_jax.runtime.arrays import PyTree
+from boostcl_jax.runtime.arrays import PyTree, softmax
 from boostcl_jax.runtime.context import Context, Ledger
 from boostcl_jax.training.stage import TaskData, train
 
@@ -64,7 +63,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
     known, classes = len(state.owners), max(len(state.owners), int(data.labels.max()) + 1)
     owners = np.append(state.owners, np.full(classes - known, state.owners.max(initial=-1) + 1, np.int32))
     stages, estimates, threshold = dict(state.stages), dict[str, HeldOut](), state.threshold
-    features = _TaskFeatures(method, stages, data, owners, context)
+    features = _TaskFeatures(method.for_learning(), stages, data, owners, context)
     queries = features("query") if method.query else None
 
     for number, (name, stage) in enumerate(method.stages.items()):
@@ -106,7 +105,7 @@ def probabilities(
 ) -> Float[np.ndarray, "n classes"]:
     """Returns the calibrated probabilities that a head's scores stand for."""
     if head.output == "logits":
-        return softmax(scores.astype(np.float64), axis=1)
+        return softmax(scores.astype(np.float64))
     return calibration.probabilities(state.calibration, scores)
 
 

@@ -1,7 +1,7 @@
 """What a method is made of: stages, which learn, and a policy, which asks them about an image."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from boostcl_jax import aliases
@@ -110,6 +110,16 @@ class Method:
     def additive(self) -> bool:
         """Whether all that it learns is plain sums over the images, so that a model can be corrected exactly."""
         return isinstance(self.main.head, AdditiveHead) and not self.main.training and len(self.stages) == 1
+
+    def for_learning(self) -> "Method":
+        """Returns the method as it learns and forgets. An additive one does neither in bfloat16.
+
+        To forget an image is to subtract its features, so they must come out the same on any machine. Rounding to
+        bfloat16 enlarges a float's last bit a thousandfold, and what then stays behind can swamp the other images.
+        """
+        if not self.additive:
+            return self
+        return replace(self, main=replace(self.main, encoder=self.main.encoder.repeatable()))
 
     def sources(self, name: str, tasks: int = 1) -> Sequence[FeatureSource]:
         """Returns the passes that a head reads once there are this many tasks, or that the query encoder makes."""

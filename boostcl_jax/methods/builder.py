@@ -121,13 +121,17 @@ class Parts:
             train.learning_rate, train.head_learning_rate, train.schedule, train.clip, train.optimizer,
             train.weight_decay, train.final_weight_decay, train.warmup, train.drop, train.epochs * train.by_epoch,
         )  # fmt: skip
-        return Training(criterion, train.epochs, train.batch_size, optimiser, self._augmentation, train.micro_batch)
+        return Training(
+            criterion, train.epochs, train.batch_size, optimiser, self._augmentation, train.micro_batch,
+            patch_dropout=train.patch_dropout,
+        )  # fmt: skip
 
     def first_stage_training(self) -> Training:
         """Returns the training of HiDe's task-identity model, with self-distillation if that has a weight."""
         first, distill = self.config.first_stage, self.config.distill
         optimiser = Optimiser(0.0, first.learning_rate, "constant", self.config.train.clip)
-        training = replace(self.training(CrossEntropy()), optimiser=optimiser)
+        # Patches are never dropped here: this head is trained on the very features that it will read.
+        training = replace(self.training(CrossEntropy()), optimiser=optimiser, patch_dropout=0.0)
         training = replace(training, epochs=min(training.epochs, first.max_epochs))
         if not distill.weight:
             return training

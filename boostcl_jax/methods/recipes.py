@@ -244,6 +244,7 @@ def _boosted(name: str, plain: Recipe) -> Recipe:
 
 
 _ONE_VIEW, _ONE_STEP = {"head.views": 1}, {"routing.steps": 1}
+_FASTER = {"train.patch_dropout": small_data.PATCH_DROPOUT}  # which the papers' configs leave at 0
 _BASELINES = {
     "ncm": Recipe(ncm),
     "ridge": Recipe(ridge, _ONE_VIEW),
@@ -262,14 +263,14 @@ RECIPES: dict[str, Recipe] = {
     "boostcl": Recipe(boostcl),
     "boostcl-m": Recipe(boostcl, _ONE_STEP, parent="boostcl"),
     "boostcl-s": Recipe(boostcl, _ONE_STEP | _ONE_VIEW, parent="boostcl"),
-    "boostcl-plus": Recipe(boostcl_plus, defaults=small_data.PLUS),
+    "boostcl-plus": Recipe(boostcl_plus, defaults=small_data.PLUS | _FASTER),
     "lda": Recipe(
         lda, keys={"lda.tap_width": 2304, "lda.shrinkage": presets.DISCRIMINANT_SHRINKAGE}, defaults=small_data.LDA
     ),
     "one-pass": Recipe(
         one_pass,
         keys={"one_pass.tap_width": 2304, "one_pass.shrinkage": 0.5, "one_pass.max_drift": 0.1},
-        defaults=small_data.ONE_PASS,
+        defaults=small_data.ONE_PASS | _FASTER,
     ),
     "joint": Recipe(joint, all_at_once=True, defaults=small_data.JOINT),
     "layup": Recipe(layup, _ONE_VIEW | {"head.width": 0}, keys={"layup.blocks": 6}, defaults=small_data.LAYUP),

@@ -2,6 +2,8 @@
 
 from boostcl_jax.heads import presets
 
+PATCH_DROPOUT = 0.5  # of our own recipes
+
 PLUS = {"adapter.kind": "lora", "train.learning_rate": 0.001, "train.head_learning_rate": 0.001, "head.combine": "sum"}
 LDA = {"head.width": 1900}  # with its taps, ViT-S or ViT-B then takes less disk than `presets.IN_USE`
 ONE_PASS = {"adapter.kind": "lora", "train.learning_rate": 0.001, "train.head_learning_rate": 0.001, "head.width": 0}

@@ -46,3 +46,9 @@ def class_means(
 ) -> Float[np.ndarray, "present width"]:
     """Returns the mean vector of each label that occurs, in the labels' order."""
     return np.stack([vectors[labels == label].mean(axis=0) for label in np.unique(labels)])
+
+
+def softmax(logits: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:
+    """Returns each row's softmax. SciPy's is the same, but a prediction would wait for its import."""
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -10,8 +10,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from boostcl_jax.runtime.arrays import PyTree
 
 AXIS = "devices"
-CPU_TOKENS = 512  # a core is fastest on about this many at once, whose activations stay in its cache
+CPU_TOKENS = 520  # a core trains fastest on about this many at once, whose activations stay in its cache
+CPU_PASS_TOKENS = 1040  # without gradients there are fewer activations, and more rows repay the reading of the weights
 ACCELERATOR_TOKENS = 16_384
+MICRO_BATCH_COST = 0.5  # what a micro-batch costs a CPU beside its images, in images
+AMPERE = 8  # the compute capability from which NVIDIA's GPUs have bfloat16
+_CPU_INFO = Path("/proc/cpuinfo")
 _CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -48,21 +52,42 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def micro_batch(tokens: int) -> int:
+def has_bfloat16() -> bool:
+    """Returns whether this host's devices have instructions for products in bfloat16, which beat float32's."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return "avx512_bf16" in cpu_features()
+    return not is_cuda(device) or float(device.compute_capability) >= AMPERE
+
+
+def cpu_features() -> list[str]:
+    """Returns the names of this CPU's instruction sets, as Linux has them. Other systems give none."""
+    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    return next((line.partition(":")[2].split() for line in lines if line.startswith(("flags", "Features"))), [])
+
+
+def is_cuda(device: jax.Device) -> bool:
+    """Returns whether a device is one of NVIDIA's. AMD's platform is "gpu" too."""
+    return device.platform == "gpu" and "cuda" in device.client.platform_version
+
+
+def micro_batch(tokens: int, cpu_tokens: int = CPU_TOKENS) -> int:
     """A good number of images of this many tokens for one device to hold at once."""
-    return min(max((CPU_TOKENS if on_cpu() else ACCELERATOR_TOKENS) // tokens, 1), 128)
+    return min(max((cpu_tokens if on_cpu() else ACCELERATOR_TOKENS) // tokens, 1), 128)
 
 
 def training_layout(batch_size: int, most: int) -> Layout:
-    """The least padding that spreads a global batch over all devices, `most` images at a time."""
+    """The cheapest way, padding included, to spread a global batch over all devices, up to `most` images at a time."""
     share = -(-batch_size // jax.device_count())
-    steps = -(-share // most)
-    return Layout(jax.local_device_count(), steps, -(-share // steps))
+    layouts = [Layout(jax.local_device_count(), -(-share // micro), micro) for micro in range(min(most, share), 0, -1)]
+    if on_cpu():
+        return min(layouts, key=lambda layout: layout.steps * (layout.micro + MICRO_BATCH_COST))
+    return min(layouts)  # the fewest steps, and of those the least padding
 
 
 def inference_layout(tokens: int) -> Layout:
     """Returns the layout of one forward pass over images of this many tokens."""
-    return Layout(jax.local_device_count(), 8 if on_cpu() else 1, micro_batch(tokens))
+    return Layout(jax.local_device_count(), 4 if on_cpu() else 1, micro_batch(tokens, CPU_PASS_TOKENS))
 
 
 def describe() -> dict[str, str | int]:

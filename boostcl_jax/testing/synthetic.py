@@ -83,6 +83,9 @@ def write_benchmark(folder: Path, classes: int = 6, train: int = 13, test: int =
 
 
 def tiny_settings(backbone: Path) -> dict[str, Any]:
-    """Returns config overrides under which a method learns these images in a second or two."""
+    """Returns config overrides under which a method learns these images in a second or two.
+
+    They are in float32, so that a test gets the same results on any machine, and train on whole images.
+    """
     sizes = {"backbone.image_size": SIZE, "head.width": 96, "train.epochs": 2, "train.batch_size": 10}
-    return {"backbone.name": str(backbone), **sizes}
+    return {"backbone.name": str(backbone), "backbone.dtype": "float32", "train.patch_dropout": 0.0, **sizes}

@@ -1,6 +1,6 @@
 """The loss of a task: images go through an adapter to a criterion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from boostcl_jax.data.rendering import Edits, render
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime.arrays import Array, PyTree
 from boostcl_jax.training.criteria import Criterion, Labelled, TaskClasses
+from boostcl_jax.training.patch_dropout import choose_patches
 
 
 class Constants(NamedTuple):
@@ -50,6 +51,7 @@ class Objective(loop.Loss):
     vit: ViT
     adapter: Adapter
     criterion: Criterion
+    patch_dropout: float = field(default=0.0, kw_only=True)
 
     @property
     def coupled(self) -> bool:
@@ -57,8 +59,13 @@ class Objective(loop.Loss):
 
     def encode(self, params: PyTree, frozen: Constants, examples: Examples) -> PyTree:
         state = frozen.adapter if params["adapter"] is None else self.adapter.commit(frozen.adapter, params["adapter"])
-        features, penalty = self.adapter.apply(state, self.vit, frozen.weights, examples.rendered().inputs)
-        batch = Labelled(features, examples.labels, jnp.asarray(examples.inputs.seeds))
+        vit, inputs = self.vit, examples.rendered().inputs
+        seeds = jnp.asarray(inputs.seeds)
+        if self.patch_dropout:
+            patches = vit.architecture.patches(inputs.pixels.shape[1])
+            vit = vit.clone(kept=choose_patches(seeds, patches, self.patch_dropout))
+        features, penalty = self.adapter.apply(state, vit, frozen.weights, inputs)
+        batch = Labelled(features, examples.labels, seeds)
         return batch, jnp.broadcast_to(jnp.float32(penalty), len(features))
 
     def score(self, params: PyTree, frozen: Constants, encoded: PyTree, mask: jax.Array) -> tuple[jax.Array, PyTree]:

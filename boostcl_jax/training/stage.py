@@ -27,6 +27,7 @@ from boostcl_jax.runtime.context import Context
 from boostcl_jax.training.criteria import Criterion, TaskClasses
 from boostcl_jax.training.distillation import Distillation, Distilled
 from boostcl_jax.training.objective import Constants, Examples, Objective
+from boostcl_jax.training.patch_dropout import count_kept
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Training:
         augmentation: Gives the random view of an image, for an image size.
         micro_batch: The most images on a device at once. With 0 it is chosen for the kind of device.
         distillation: Self-distillation, with the backbone at the size of its small crops.
+        patch_dropout: The share of an image's patches that a step leaves out.
     """
 
     criterion: Criterion
@@ -50,10 +52,12 @@ class Training:
     augmentation: Callable[[int], Transform]
     micro_batch: int = 0
     distillation: tuple[Distillation, Backbone] | None = None
+    patch_dropout: float = 0.0
 
     def layout(self, tokens: int) -> devices.Layout:
-        """Returns how a batch of images of this many tokens is cut for the devices."""
-        return devices.training_layout(self.batch_size, self.micro_batch or devices.micro_batch(tokens))
+        """Returns how a batch of images is cut for the devices, if a whole image has this many tokens."""
+        most = self.micro_batch or devices.micro_batch(count_kept(tokens, self.patch_dropout))
+        return devices.training_layout(self.batch_size, most)
 
 
 class TaskData(NamedTuple):
@@ -173,11 +177,12 @@ def descent(
     backbone, adapter = encoder.backbone, encoder.adapter
     part = adapter.only(adapter_state, int(adapter.parts(task.tasks.max(keepdims=True))[0]))
     constants = Constants(backbone.weights, part, task_classes(len(np.unique(task.data.labels)), old))
-    objective = Objective(backbone.vit, adapter, training.criterion)
+    parts = backbone.vit, adapter, training.criterion
+    objective = Objective(*parts, patch_dropout=training.patch_dropout)
     views = [training.augmentation(backbone.image_size)]
     if training.distillation:
         (distillation, local), first_epoch = training.distillation, 1 / max(training.epochs, 1)
-        objective = Distilled(backbone.vit, adapter, training.criterion, distillation, first_epoch)
+        objective = Distilled(*parts, distillation, first_epoch, patch_dropout=training.patch_dropout)
         constants = constants._replace(local_positions=local.positions)
         params = params | distillation.init(rng, backbone.dim, params["head"])
         views += distillation.views(backbone.image_size, local.image_size)

@@ -116,7 +116,7 @@ def run(
     store = Store(workdir, hosts)
     store.agreed()
     if earlier := check_same_config(store, settings):
-        settings = config.updated(copy.deepcopy(settings), as_begun(earlier))
+        settings = config.updated(copy.deepcopy(settings), as_begun(earlier, settings))
     current = model.create(settings, hosts, earlier)  # before the data, as it checks the parts' settings
     benchmark = load_data(settings)
     tasks, test_images = benchmark.tasks, [len(task.test) for task in benchmark.tasks]
@@ -135,6 +135,8 @@ def run(
         if record := check_same_config(store, settings):  # again, now that no other writer can interfere
             _check_same_data(record, fingerprints, store)
             current = model.restore(store, record, current)
+            if "patch_dropout" not in record.config["train"]:  # by which `as_begun` must know it the next time too
+                del current.record.config["train"]["patch_dropout"]
             logger.info("%s holds %d of %d tasks.", store.path, len(record.lessons), len(steps))
         cache: Cache = {}
         for number in (remaining := range(len(current.record.lessons), len(steps))):
@@ -263,18 +265,27 @@ def check_same_config(store: Store, settings: ConfigDict) -> Record | None:
             f"{store.path} holds a model that `learn` has added to, or a corrected one. Choose another --workdir."
         )
     stored = config.resolved(model.settings_of(record), {})
-    if changed := config.differences(stored, settings, ignore=(*keys.OPERATIONAL, *as_begun(record))):
+    if changed := config.differences(stored, settings, ignore=(*keys.OPERATIONAL, *as_begun(record, settings))):
         raise UserError(
             f"{store.path} holds a run with another config: {'; '.join(changed)}. Choose another --workdir."
         )
     return record
 
 
-def as_begun(record: Record) -> dict[str, Any]:
-    """A run goes on reading its backbone as it began to, and one of release 0.1 keeps its head's procedure too."""
-    stored = model.settings_of(record)
-    kept = {"head.procedure": stored.head.procedure} if stored.backbone.legacy else {}
-    return kept | {"backbone.legacy": stored.backbone.legacy}
+def as_begun(record: Record, settings: ConfigDict) -> dict[str, Any]:
+    """Returns the values that a run keeps, although the `settings` that resume it say otherwise.
+
+    It reads its backbone as it began to, and in the arithmetic that "auto" came to. A run of an earlier release is
+    not touched by the defaults that have come since.
+    """
+    stored, kept = model.settings_of(record), ["backbone.legacy"]
+    if settings.backbone.dtype == "auto":
+        kept.append("backbone.dtype")
+    if stored.backbone.legacy:
+        kept.append("head.procedure")
+    if "patch_dropout" not in record.config["train"]:
+        kept.append("train.patch_dropout")
+    return {key: stored[key] for key in kept}
 
 
 def _check_same_data(record: Record, fingerprints: list[str], store: Store) -> None:

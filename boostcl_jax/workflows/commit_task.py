@@ -72,7 +72,7 @@ def commit_task(
     lesson = Lesson(
         command, len(data), len(new_classes), fingerprint, monitor.seconds, scores, list(class_fingerprints)
     )
-    arithmetic = sorted({*record.arithmetic, model.method.main.encoder.arithmetic})
+    arithmetic = sorted({*record.arithmetic, model.method.for_learning().main.encoder.arithmetic})
     record = replace(record, arithmetic=arithmetic).after(lesson, record.classes + new_classes)
     seen.update(zip(digests, (record.classes[label] for label in data.labels), strict=False))
     store.commit(record, arrays.flatten(state), seen)

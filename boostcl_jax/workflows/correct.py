@@ -100,8 +100,8 @@ def forget(
         classes: Instead of images, the names of classes.
         purge: Whether to delete the model's earlier generations too, so that nothing can bring the images back. It
             cannot be undone. Given alone, it does just that, for a model of any method.
-        inexact: Whether to go ahead where int8 rounds differently than it did when the model learned, which leaves a
-            few percent of the images' features behind.
+        inexact: Whether to go ahead where the model learned in a rounding that cannot be repeated here, as int8's on
+            another CPU. That leaves a few percent of the images' features behind.
         same: The model's class for each name in the source that is spelled another way.
         backbone: Where the backbone's weights are, if they have moved.
         verbose: Whether to show progress bars.
@@ -126,7 +126,7 @@ def forget(
             after = before.renamed(dict.fromkeys((_known(name, record) for name in names), None))
         else:
             if not inexact:
-                advice = "Forget them on the machine that learned them, or add --inexact to leave that rounding behind."
+                advice = "To go ahead and leave that rounding behind, add --inexact."
                 sums.check_arithmetic(before.model, record.arithmetic, advice)
             monitor = Monitor(verbose)
             checked = _checked(source, labels, before.model, same, monitor)

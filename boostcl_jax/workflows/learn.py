@@ -215,7 +215,7 @@ def extend(
 
 def _suggest_int8(current: Model, images: int) -> None:
     """Only a new model can choose its arithmetic, and only a long pass on a CPU is worth a word."""
-    is_float = current.record.config["backbone"]["dtype"] == "float32"
+    is_float = not current.method.main.encoder.backbone.int8
     if is_float and not current.classes and images >= 200 and devices.on_cpu() and not current.method.main.training:
         logger.info("On a CPU, --config.backbone.dtype=int8 is faster, and about as accurate. It needs the onnx extra.")
 
@@ -269,6 +269,8 @@ def _settings(record: Record | None, method: str | None, overrides: Mapping[str,
     if not any(lesson.command == "learn" for lesson in record.lessons):
         config.updated(settings, _IN_USE)
     settings = config.resolved(settings, overrides)
+    if settings.backbone.dtype == "auto":  # which has come to the stored one
+        settings.backbone.dtype = stored.backbone.dtype
     if changed := config.differences(stored, settings, ignore=MAY_CHANGE):
         raise UserError(f"These settings are fixed once a model has learned: {'; '.join(changed)}.")
     return settings

@@ -111,7 +111,10 @@ def _check_alike(first: Store, ours: Record, other: Store, theirs: Record) -> No
             "method merge, and only if it is plain sums, as lda is."
         )
     sides = ("in the first", "in the second")
-    if changed := config.differences(settings_of(ours), settings_of(theirs), _MAY_DIFFER, sides):
+    # Whether they predict in float32 or in bfloat16, they learn in float32.
+    in_floats = "int8" not in (record.config["backbone"]["dtype"] for record in (ours, theirs))
+    ignored = (*_MAY_DIFFER, "backbone.dtype") if in_floats else _MAY_DIFFER
+    if changed := config.differences(settings_of(ours), settings_of(theirs), ignored, sides):
         raise UserError(f"{first.path} and {other.path} have different settings: {'; '.join(changed)}.")
     if theirs.backbones != ours.backbones or theirs.descriptions != ours.descriptions:
         names = [record.config["backbone"]["name"] for record in (ours, theirs)]

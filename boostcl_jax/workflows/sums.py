@@ -97,18 +97,23 @@ def read(store: Store, model: Model, generation: Generation | None = None) -> Co
 
 def check_arithmetic(model: Model, learned: Sequence[str], advice: str) -> None:
     """Refuses to subtract images whose features would not come out here as they did when they were `learned`."""
-    if set(learned) != {here := model.method.main.encoder.arithmetic}:
-        raise UserError(
-            f"The images were learned in the arithmetic {' and '.join(learned)}, and here it is {here}: int8 rounds "
-            f"differently on another kind of CPU or version of ONNX Runtime. {advice}"
-        )
+    here = model.method.for_learning().main.encoder.arithmetic
+    if set(learned) == {here}:
+        return
+    if "bfloat16" in learned:
+        cause = "The rounding of bfloat16 cannot be repeated; a model that is learned anew has none."
+    else:
+        cause = "The rounding of int8 is repeated only on the same kind of CPU and version of ONNX Runtime."
+    raise UserError(
+        f"The images were learned in the arithmetic {' and '.join(learned)}, and here it is {here}. {cause} {advice}"
+    )
 
 
 def of_images(model: Model, images: Checked, wanted: Seen, monitor: Monitor) -> Contents:
     """Returns the contents of a model that has learned `wanted`, all of whose images are among `images`."""
     places, entries = {digest: row for row, digest in enumerate(images.digests)}, list(wanted.elements())
     rows, classes = np.array([places[digest] for digest, _ in entries]), sorted({name for _, name in entries})
-    main, adapter = model.method.main, model.state.stages["main"].adapter
+    main, adapter = model.method.for_learning().main, model.state.stages["main"].adapter
     features = main.encoder(
         adapter, images.images.images, rows, np.zeros(len(rows), np.int32), Context(monitor=monitor)
     )

@@ -97,7 +97,7 @@ def test_prefixes_match_transformers(case):
     backbone, prefix = load_backbone(case.folder, 16), np.random.default_rng(0).normal(size=(2, 2, 3, 32))
     ours = features(backbone.vit, backbone.params, PIXELS, prefixes=list(np.float32([prefix] * 2).swapaxes(0, 1)))
     peer = TorchViT(backbone)
-    assert_close(ours, peer._forward(peer._tensor(PIXELS), peer._tensor(np.float32(prefix))).cpu())
+    assert_close(ours, peer._with_prefix(peer._tensor(PIXELS), peer._tensor(np.float32(prefix))).cpu())
     assert np.abs(ours - peer.features(PIXELS)).max() > 0.01
 
 

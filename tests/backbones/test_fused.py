@@ -16,7 +16,7 @@ from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones import fused, operations
 from boostcl_jax.backbones.backbone import load_backbone
-from boostcl_jax.features import encoder
+from boostcl_jax.features import passes
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
@@ -90,7 +90,7 @@ def test_where_a_kernel_applies(on, monkeypatch, name, choice, arrays, expected)
     used = []
     for kernel in ("cudnn", "pallas"):
         monkeypatch.setattr(fused, kernel, lambda query, *_, kernel=kernel: used.append(kernel) or query)
-    jax.eval_shape(lambda *arrays: fused.attention(*arrays, choice), *inputs(*arrays))
+    jax.eval_shape(lambda *arrays: fused.attention(*arrays, arrays[0].dtype, choice), *inputs(*arrays))
     assert used == ([expected] if expected else [])
 
 
@@ -118,7 +118,9 @@ def test_a_prefix_step_and_a_pass_lower_with_the_kernels(on, backbone, name, pla
     assert forward in found and backward in found
     assert sum(kernel in (forward, backward) for kernel in found) >= (4 if platform == "cuda" else 3)
     passed = jax.tree.map(lambda x: x.reshape(2, 6, *x.shape[3:]), batch)
-    assert forward in kernels(encoder._encode.trace(vit, adapter, loaded.params, state, passed, 1))
+    assert forward in kernels(
+        jax.jit(passes.encode, static_argnums=(0, 1)).trace(vit, adapter, loaded.params, state, passed, 1)
+    )
 
 
 def test_jax_refuses_a_vits_length_without_our_padding(on):
@@ -155,8 +157,9 @@ def test_a_kernel_is_tried_once_from_inside_a_step_and_dropped_if_it_fails(on, m
     on("A100", tried=True)
     traced = []
     monkeypatch.setattr(fused, "cudnn", lambda *arrays: traced.append(len(arrays[0])) or kernel(*arrays))
-    query, key, value = (np.stack([x, x]) for x in inputs(17, 22))
-    found = jax.pmap(lambda *arrays: fused.attention(*arrays) + fused.attention(*arrays))(query, key, value)
+    query, key, value = (np.stack([x, x]) for x in inputs(17, 22, dtype=np.float32))
+    attend = functools.partial(fused.attention, dtype=jnp.bfloat16)
+    found = jax.pmap(lambda *arrays: attend(*arrays) + attend(*arrays))(query, key, value)
     np.testing.assert_allclose(np.float32(found[0]), 2 * operations.attention(query[0], key[0], value[0]), atol=0.05)
     assert traced.count(1) == (0 if warning else 2)  # the step's batch is 1, and the trial's 2
     assert [warning in record.message for record in caplog.records] == ([True] if warning else [])

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from boostcl_jax.bench import peers, timing
+from boostcl_jax.bench import commands, peers, timing
 from tests.backbones.peers import random_model
 
 SMALL = "--n=200", "--views=3", "--classes=8", "--repeats=1", "--json=-"
@@ -48,11 +48,12 @@ def test_ranpac_in_pytorch_finds_the_same_lambda_and_predictions(boostcl):
     assert [check["passed"] for check in results(boostcl, "head", *SMALL, "--width=300")[1]["checks"]] == [True, True]
 
 
-def test_backbone(boostcl, backbone):
+def test_backbone(boostcl, backbone, monkeypatch):
+    monkeypatch.setattr("boostcl_jax.backbones.backbone.has_bfloat16", lambda: False)
     found = results(
         boostcl, "backbone", "--backbone", backbone, "--image-size=16", "--batch-size=5", "--no-peers", "--json=-"
     )
-    assert [len(entry["timings"][0]["runs"]) for entry in found] == [3, 3]
+    assert [len(entry["timings"][0]["runs"]) for entry in found] == [3, 3, 3]
 
 
 def test_a_missing_features_file_is_named(boostcl):
@@ -66,12 +67,33 @@ def test_growth_compares_ten_times_the_samples(boostcl):
 
 
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.real_weights])])
-def test_the_backbone_in_pytorch_gives_the_same_features_and_loss(boostcl, tmp_path, real):
+def test_the_backbone_in_pytorch_gives_the_same_features_and_loss(boostcl, tmp_path, real, monkeypatch):
+    monkeypatch.setattr("boostcl_jax.backbones.backbone.has_bfloat16", lambda: True)
     random_model("Dinov2Model").save_pretrained(tmp_path)
     model = ["--image-size=56"] if real else ["--image-size=16", "--backbone", tmp_path]
     found = results(boostcl, "backbone", *model, "--batch-size=2", "--repeats=1", "--json=-")
-    assert {"boostcl, int8", "ONNX Runtime", "ONNX Runtime, int8"} < {side["name"] for side in found[0]["timings"]}
-    assert [{check["passed"] for check in entry["checks"]} for entry in found] == [{True}, {True}]
+    cosines = {row["side"]: row["lowest_cosine"] for row in found[0]["rows"]}
+    assert 0.9 < cosines["ONNX Runtime, int8"] < cosines["ONNX Runtime, float32"]
+    assert 0.99 < cosines["PyTorch, bfloat16, 1 at once"] < cosines["PyTorch, float32, 1 at once"]
+    assert [{check["passed"] for check in entry["checks"]} for entry in found] == [{True}] * 3
+    for entry in found:
+        seconds = {side["name"]: side["seconds"] for side in entry["timings"]}
+        best = min(time for name, time in seconds.items() if "boostcl" not in name and "int8" not in name)
+        assert entry["ratios"][0]["value"] == pytest.approx(best / seconds["boostcl, bfloat16"])
+
+
+@pytest.mark.parametrize("apart", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.processes])])
+def test_every_command_is_timed_both_ways(boostcl, backbone, monkeypatch, apart):
+    monkeypatch.setattr(commands, "SIDES", ((32, 24),))
+    if not apart:
+        monkeypatch.setattr(commands.process, "configure", lambda: None)
+        monkeypatch.setattr(commands, "_call_apart", lambda function, *arguments: function(*arguments))
+        monkeypatch.setattr(commands, "_run_command", lambda *words: boostcl(*words) and 100.0)
+    (found,) = results(boostcl, "commands", "--backbone", backbone, "--image-size=16", "--n=3", "--json=-")
+    rows = {row.pop("command"): row for row in found["rows"]}
+    assert set(rows) == {"learn", "predict", "evaluate", "forget", "merge", "export", "embed"}
+    assert [name for name, row in rows.items() if None in row.values()] == ["embed"]
+    assert [name for name, row in rows.items() if not row["backbone_seconds"]] == ["merge", "export"]
 
 
 @pytest.mark.parametrize(

@@ -28,12 +28,13 @@ from boostcl_jax.backbones import operations
 from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.backbone import Backbone, load_backbone
 from boostcl_jax.backbones.vit import Tap, ViT
-from boostcl_jax.engines import cache, int8, translation
+from boostcl_jax.engines import int8, translation
 from boostcl_jax.engines.sessions import Program, open_session
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.model import Model
 from boostcl_jax.runtime.context import Context
+from boostcl_jax.storage import program_cache
 from tests import synthetic
 
 PIXELS = np.stack([synthetic.image(number % 3, number, noise=60) for number in range(6)])
@@ -154,8 +155,8 @@ def test_weights_are_rounded_again_only_if_the_state_changes_them(adapter, build
 
 
 def test_the_disk_cache_serves_equal_backbones_and_survives_damage(backbone, own_cache, translations, monkeypatch):
-    monkeypatch.setattr(cache, "SMALLEST", 0)
-    monkeypatch.setattr(cache, "KEPT", 1)
+    monkeypatch.setattr(program_cache, "SMALLEST", 0)
+    monkeypatch.setattr(program_cache, "KEPT", 1)
     first = embed(PIXELS, backbone, 16, dtype="int8")
     np.testing.assert_array_equal(embed(PIXELS, backbone, 16, dtype="int8"), first)
     assert len(translations) == 1

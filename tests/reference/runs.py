@@ -18,6 +18,7 @@ DEPTH, HEADS = 6, 2  # one block more than gets a prefix
 
 TINY = {
     "backbone.image_size": synthetic.SIZE,
+    "backbone.dtype": "float32",
     "data.crop": 1.0,
     "data.min_area": 1.0,
     "data.flip": False,

@@ -83,7 +83,10 @@ def test_the_releases_model_keeps_its_method_and_learns_on(unpacked, tmp_path):
 def test_the_releases_run_resumes_to_the_end_that_it_would_have_had(unpacked, tmp_path):
     workdir, _ = unpacked("workdir"), synthetic.write_benchmark(tmp_path / "data")
     sizes = {"head.width": 32, "head.views": 2, "adapter.rank": 1, "data.source": "data", "data.num_tasks": 3}
-    train("folder:boostcl-plus", workdir, overrides=synthetic.settings("backbone") | sizes)
+    settings = synthetic.settings("backbone") | sizes
+    del settings["backbone.dtype"], settings["train.patch_dropout"]  # whose defaults have changed since
+    for _ in range(2):
+        train("folder:boostcl-plus", workdir, overrides=settings)
     np.testing.assert_allclose(load(workdir).predict_proba(PROBES), RELEASED["workdir, finished"], atol=5e-3)
 
 

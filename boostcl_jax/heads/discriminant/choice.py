@@ -7,7 +7,7 @@ will score, with the two corrections that `confidence` describes.
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.special
+import scipy
 
 from boostcl_jax.heads.discriminant.solution import Solution
 from boostcl_jax.heads.discriminant.sums import Sums

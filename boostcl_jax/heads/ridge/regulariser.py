@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
+import scipy
 from jaxtyping import Float, Int
 
 from boostcl_jax.heads import blas

@@ -55,7 +55,7 @@ class Rehearsal:
             self.workdir = self.workdir or benchmark.default_workdir(self.given, self.settings.method)
         summary = f"A run of {self.settings.method} on {self.settings.data.source or 'no data'}"
         if self.earlier:
-            config.updated(self.settings, benchmark.as_begun(self.earlier))
+            config.updated(self.settings, benchmark.as_begun(self.earlier, self.settings))
             summary += f", which goes on after task {len(self.earlier.lessons)}"
         own = (*keys.OPERATIONAL, "data.source", "backbone.name", "first_backbone.name")  # paths may differ
         alike = {key: value for key, value in config.flatten(self.settings).items() if key not in own}
