@@ -37,7 +37,7 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	mkdir -p build/docs/pages
-	ln -sf $(addprefix ../../../,$(wildcard README.md docs examples)) build/docs/pages
+	ln -sf $(addprefix ../../../,$(wildcard README.md CHANGELOG.md docs examples)) build/docs/pages
 	$(BIN)/mkdocs build
 
 install: .venv/installed

@@ -117,6 +117,8 @@ def create(settings: ConfigDict, hosts: Hosts = ALONE, earlier: Record | None = 
     if settings.backbone.dtype == "auto":
         settings = config.updated(copy.deepcopy(settings), {"backbone.dtype": fastest_dtype(hosts)})
     method = methods.build(_pinned(settings, earlier) if earlier else settings, hosts)
+    if earlier and earlier.arithmetic == ["bfloat16"]:
+        method = replace(method, rounded_sums=True)
     backbones = {name: encoder.backbone for name, encoder in method.encoders.items()}
     record = Record(
         settings.to_dict(),

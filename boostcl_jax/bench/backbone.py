@@ -118,7 +118,9 @@ def _race_passes(
     exact = answers[Entry(OURS, "float32")]
     cosines = {entry: float(np.sum(unit(found) * unit(exact), axis=1).min()) for entry, found in answers.items()}
     ratios = [
-        *_compare_speed("At the defaults", Entry(OURS, fastest_dtype()), ("float32", "bfloat16"), timings, PASS_TARGET),
+        *_compare_speed(
+            "Under dtype auto", Entry(OURS, fastest_dtype()), ("float32", "bfloat16"), timings, PASS_TARGET
+        ),
         *_compare_speed("In float32", Entry(OURS, "float32"), ("float32",), timings),
         *_compare_speed("In int8", Entry(OURS, "int8"), ("int8",), timings, INT8_TARGET),
     ]

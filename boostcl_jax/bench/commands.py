@@ -1,7 +1,4 @@
-"""What a user waits for: each command as a process and as a Python function, and the share that is not the backbone.
-
-All figures come from other processes, which share the devices with this one.
-"""
+"""What a user waits for: each command as a process and as a Python function, and the share that is not the backbone."""
 
 import multiprocessing
 import shutil
@@ -37,6 +34,9 @@ DTYPES = {
 }  # fmt: skip
 """The commands in the order in which they run, each with the arithmetic of its pass, if it makes one."""
 
+ByWay = dict[str, dict[str, float]]
+"""Figures under "command" and under "python"."""
+
 
 class Workspace(NamedTuple):
     """The files of one run through the commands."""
@@ -54,7 +54,7 @@ class Workspace(NamedTuple):
 
 def time_all(backbone: str, image_size: int, counts: Sequence[int]) -> Iterator[Comparison]:
     """Yields a table of all commands, at their defaults, for each number of photos and each of their `SIDES`."""
-    rates = _call_apart(_time_backbone, backbone, image_size)
+    rates = {way: _call_apart(_time_backbone, backbone, image_size, way == "command") for way in ("command", "python")}
     flags = [f"--config.backbone.name={backbone}", f"--config.backbone.image_size={image_size}"]
     with tempfile.TemporaryDirectory() as temporary:
         space = Workspace(*(Path(temporary, name) for name in Workspace._fields))
@@ -67,24 +67,20 @@ def time_all(backbone: str, image_size: int, counts: Sequence[int]) -> Iterator[
         for count in counts:
             for sides in SIDES:
                 _write_classes(space.photos, count, sides)
-                commands, functions = _time_commands(space), _call_apart(_time_functions, space, backbone, image_size)
-                passes = {name: count / rates[dtype] if dtype else 0.0 for name, dtype in DTYPES.items()}
-                rows = [_describe(name, passes[name], commands.get(name), functions[name]) for name in DTYPES]
+                seconds = {"command": _time_commands(space)}
+                seconds["python"] = _call_apart(_time_functions, space, backbone, image_size)
+                rows = [_describe(name, count, seconds, rates) for name in DTYPES]
                 yield Comparison(f"Commands: {backbone}, {count} JPEG files of {sides[0]} x {sides[1]}", [], rows=rows)
 
 
-def _describe(name: str, backbone: float, command: float | None, function: float) -> dict[str, Any]:
-    def percent_outside(seconds: float | None) -> int | None:
-        return None if seconds is None else round(100 * max(1 - backbone / seconds, 0))
-
-    return {
-        "command": name,
-        "backbone_seconds": backbone,
-        "command_seconds": command,
-        "command_percent_other": percent_outside(command),
-        "python_seconds": function,
-        "python_percent_other": percent_outside(function),
-    }
+def _describe(name: str, count: int, seconds: ByWay, rates: ByWay) -> dict[str, Any]:
+    """Each way's time, and the share of it that a backbone at its full rate would not need for as many images."""
+    row: dict[str, Any] = {"command": name}
+    for way, times in seconds.items():
+        total, backbone = times.get(name), count / rates[way][dtype] if (dtype := DTYPES[name]) else 0
+        row[f"{way}_seconds"] = total
+        row[f"{way}_percent_not_backbone"] = total and round(100 * max(1 - backbone / total, 0))
+    return row
 
 
 def _write_classes(folder: Path, count: int, sides: tuple[int, int], seed: int = 0) -> None:
@@ -111,7 +107,7 @@ def _run_command(*words: str | Path) -> float:
 
 
 def _time_functions(space: Workspace, backbone: str, image_size: int) -> dict[str, float]:
-    """Each function's first call, in one program that makes no settings. Compiling counts; JAX's import does not."""
+    """One program calls each in turn, and makes no settings. The first to need a compiled pass waits for it."""
     (model, merged, exported), files = space.start(), sorted(space.photos.glob("*/*"))
     calls = {
         "learn": lambda: boostcl_jax.learn(model, space.photos),
@@ -125,9 +121,10 @@ def _time_functions(space: Workspace, backbone: str, image_size: int) -> dict[st
     return {name: timeit.timeit(call, number=1) for name, call in calls.items()}
 
 
-def _time_backbone(name: str, image_size: int) -> dict[str, float]:
-    """The images a second of a bare pass in each arithmetic, with the commands' settings."""
-    process.configure()
+def _time_backbone(name: str, image_size: int, configured: bool) -> dict[str, float]:
+    """The images a second of a bare pass in each arithmetic, with or without the commands' settings."""
+    if configured:
+        process.configure()
     rates, pixels = {}, crop_photos(PROBES, image_size)
     for dtype in ("float32", "auto"):
         run = prepare_pass(Encoder(load_backbone(name, image_size, dtype=dtype), Frozen()), pixels)

@@ -102,8 +102,8 @@ def _step(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
 
 
 def _commands(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
-    if hosts.count > 1:
-        raise UserError("`boostcl bench commands` starts processes of its own. Run it on one host.")
+    if hosts.count > 1 or not devices.on_cpu():  # an accelerator is this process's alone
+        raise UserError("This benchmark starts CPU processes of its own. Run it on one host, with JAX_PLATFORMS=cpu.")
     for name in arguments.backbone:
         counts = list(itertools.chain(*arguments.n or [commands.COUNTS]))
         yield from commands.time_all(name, arguments.image_size, counts)

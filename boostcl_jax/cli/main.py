@@ -61,23 +61,34 @@ def run() -> None:
     # An orderly exit would wait for the other hosts, which are waiting for this one. `predict` leaves nothing to put in
     # order, and would spend a tenth of a lone image's time on it.
     is_stuck = status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
-    if is_stuck or (not status and sys.argv[1] == "predict"):
+    if is_stuck or (not status and sys.argv[1] == "predict" and not (sys.getprofile() or sys.gettrace())):
         sys.stderr.flush()
         os._exit(status)
     sys.exit(status)
 
 
 def _configure(arguments: argparse.Namespace, logger: logging.Logger) -> None:
-    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
-        # On a CPU, jaxlib 0.10.1 logs a false error about the CPU's features for each program that it finds cached.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    distributed = getattr(arguments, "distributed", False)
+    if not distributed:
+        _silence_false_errors()
     from boostcl_jax.runtime import process
 
     process.configure(cached=arguments.handler != "bench:bench")  # which times compilation
-    if getattr(arguments, "distributed", False):
+    if distributed:
         place = arguments.coordinator, arguments.num_processes, arguments.process_id
         # The doctor must be the first to use the devices, or their faults would end it before it could name them.
         process.join(*place, arguments.host_timeout, cached=arguments.handler != "doctor:doctor")
         with contextlib.suppress(Exception):  # JAX does not start, which only the doctor lives to report
             if not process.leads():
                 logger.setLevel(logging.ERROR)
+
+
+def _silence_false_errors() -> None:
+    """Before 0.10.2, jaxlib logs an error about the CPU's features for each program that it finds in its cache.
+
+    Only the level of its whole log can be set, and only before JAX is imported. Exceptions are raised all the same.
+    """
+    from jaxlib.version import __version_info__
+
+    if __version_info__ < (0, 10, 2) and not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

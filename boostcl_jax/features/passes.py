@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +27,8 @@ def run(vit: ViT, adapter: Adapter, weights: PyTree, state: PyTree, inputs: Inpu
     if not (is_lone and is_ours and compilation_cache.is_on() and devices.on_cpu() and jax.process_count() == 1):
         return _compile_for_any()(vit, adapter, weights, state, inputs, steps)
     arrays, structure = jax.tree.flatten((weights, state, inputs, steps))
-    return _load_program(vit, adapter, structure, tuple(map(jax.typeof, arrays)))(*arrays)
+    types = tuple(map(jax.typeof, arrays))
+    return _load_program(vit, adapter, structure, types)(*arrays)  # type: ignore[arg-type]  # adapters do hash
 
 
 def encode(vit: ViT, adapter: Adapter, weights: PyTree, state: PyTree, inputs: Inputs, steps: int) -> jax.Array:
@@ -62,7 +62,7 @@ def _compile_for_any() -> Callable[..., jax.Array]:
 
 
 @functools.lru_cache(maxsize=8)
-def _load_program(vit: ViT, adapter: Any, structure: PyTree, types: tuple) -> Callable[..., jax.Array]:
+def _load_program(vit: ViT, adapter: Adapter, structure: PyTree, types: tuple) -> Callable[..., jax.Array]:
     """`encode` as a function of its arguments' leaves, from the disk if an earlier process has left it there."""
 
     def of_leaves(*arrays: jax.Array) -> jax.Array:

@@ -79,6 +79,7 @@ class Method:
         seed: Seeds the training.
         readouts: Any further heads, by name, for the policy to ask.
         ensemble: The names of those whose scores the policy averages with the main stage's.
+        rounded_sums: Whether it is that of a stored model whose sums are of features in bfloat16, and so must stay.
     """
 
     main: Stage
@@ -89,6 +90,7 @@ class Method:
     _: KW_ONLY
     readouts: Mapping[str, Readout] = field(default_factory=dict)
     ensemble: Sequence[str] = ()
+    rounded_sums: bool = False
 
     if not TYPE_CHECKING:
         __getattr__ = aliases.lost_member
@@ -117,7 +119,7 @@ class Method:
         To forget an image is to subtract its features, so they must come out the same on any machine. Rounding to
         bfloat16 enlarges a float's last bit a thousandfold, and what then stays behind can swamp the other images.
         """
-        if not self.additive:
+        if not self.additive or self.rounded_sums:
             return self
         return replace(self, main=replace(self.main, encoder=self.main.encoder.repeatable()))
 

@@ -87,7 +87,10 @@ def training_layout(batch_size: int, most: int) -> Layout:
 
 def inference_layout(tokens: int) -> Layout:
     """Returns the layout of one forward pass over images of this many tokens."""
-    return Layout(jax.local_device_count(), 4 if on_cpu() else 1, micro_batch(tokens, CPU_PASS_TOKENS))
+    most = micro_batch(tokens, CPU_PASS_TOKENS)
+    if on_cpu():  # a power of two, so that the batches that people ask for need no padding
+        return Layout(jax.local_device_count(), 4, 2 ** (most.bit_length() - 1))
+    return Layout(jax.local_device_count(), 1, most)
 
 
 def describe() -> dict[str, str | int]:

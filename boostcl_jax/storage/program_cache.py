@@ -37,8 +37,8 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
 
 
 def is_ours(part: object) -> bool:
-    """Returns whether a part's class is this package's. Another's code could change with no change to a key."""
-    return type(part).__module__.startswith("boostcl_jax.")
+    """Returns whether a part's class is among the `SOURCES`. Any other code could change with no change to a key."""
+    return type(part).__module__.startswith(tuple(f"boostcl_jax.{folder}." for folder in SOURCES))
 
 
 @functools.cache

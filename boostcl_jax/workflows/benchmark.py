@@ -283,7 +283,8 @@ def as_begun(record: Record, settings: ConfigDict) -> dict[str, Any]:
         kept.append("backbone.dtype")
     if stored.backbone.legacy:
         kept.append("head.procedure")
-    if "patch_dropout" not in record.config["train"]:
+    is_default = settings.train.patch_dropout == config.defaults(settings.method).train.patch_dropout
+    if is_default and "patch_dropout" not in record.config["train"]:
         kept.append("train.patch_dropout")
     return {key: stored[key] for key in kept}
 

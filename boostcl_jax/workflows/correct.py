@@ -126,7 +126,7 @@ def forget(
             after = before.renamed(dict.fromkeys((_known(name, record) for name in names), None))
         else:
             if not inexact:
-                advice = "To go ahead and leave that rounding behind, add --inexact."
+                advice = "Forget them where they were learned, or add --inexact to leave that rounding behind."
                 sums.check_arithmetic(before.model, record.arithmetic, advice)
             monitor = Monitor(verbose)
             checked = _checked(source, labels, before.model, same, monitor)

@@ -72,6 +72,8 @@ def merge(
     for other in others:
         _check_alike(first, model.record, other, other.record())
     arithmetic = sorted({name for store in (first, *others) for name in store.record().arithmetic})
+    if len(arithmetic) > 1:
+        logger.warning("The models learned in %s, so the result cannot forget exactly.", " and ".join(arithmetic))
     model, images = replace(model, record=replace(model.record, arithmetic=arithmetic)), None
     if shared is not None:
         sums.check_arithmetic(model, arithmetic, "Forget the shared images from one model, where it learned them.")
@@ -111,7 +113,6 @@ def _check_alike(first: Store, ours: Record, other: Store, theirs: Record) -> No
             "method merge, and only if it is plain sums, as lda is."
         )
     sides = ("in the first", "in the second")
-    # Whether they predict in float32 or in bfloat16, they learn in float32.
     in_floats = "int8" not in (record.config["backbone"]["dtype"] for record in (ours, theirs))
     ignored = (*_MAY_DIFFER, "backbone.dtype") if in_floats else _MAY_DIFFER
     if changed := config.differences(settings_of(ours), settings_of(theirs), ignored, sides):

@@ -1,5 +1,6 @@
 """A model of plain sums as a value that can be added, subtracted and relabelled, by class name."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -18,6 +19,8 @@ from boostcl_jax.storage.generation import Generation, Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.check_images import Checked
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -98,15 +101,13 @@ def read(store: Store, model: Model, generation: Generation | None = None) -> Co
 def check_arithmetic(model: Model, learned: Sequence[str], advice: str) -> None:
     """Refuses to subtract images whose features would not come out here as they did when they were `learned`."""
     here = model.method.for_learning().main.encoder.arithmetic
-    if set(learned) == {here}:
-        return
-    if "bfloat16" in learned:
-        cause = "The rounding of bfloat16 cannot be repeated; a model that is learned anew has none."
-    else:
-        cause = "The rounding of int8 is repeated only on the same kind of CPU and version of ONNX Runtime."
-    raise UserError(
-        f"The images were learned in the arithmetic {' and '.join(learned)}, and here it is {here}. {cause} {advice}"
-    )
+    if set(learned) != {here}:
+        raise UserError(
+            f"The images were learned in the arithmetic {' and '.join(learned)}, and here it is {here}. Each rounds "
+            f"in its own way, as int8 does on each kind of CPU and version of ONNX Runtime. {advice}"
+        )
+    if here == "bfloat16":
+        logger.warning("This model learned in bfloat16, whose rounding stays behind. Learned anew, it would not.")
 
 
 def of_images(model: Model, images: Checked, wanted: Seen, monitor: Monitor) -> Contents:

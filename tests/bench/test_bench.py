@@ -93,7 +93,7 @@ def test_every_command_is_timed_both_ways(boostcl, backbone, monkeypatch, apart)
     rows = {row.pop("command"): row for row in found["rows"]}
     assert set(rows) == {"learn", "predict", "evaluate", "forget", "merge", "export", "embed"}
     assert [name for name, row in rows.items() if None in row.values()] == ["embed"]
-    assert [name for name, row in rows.items() if not row["backbone_seconds"]] == ["merge", "export"]
+    assert rows["merge"]["python_percent_not_backbone"] == rows["export"]["command_percent_not_backbone"] == 100
 
 
 @pytest.mark.parametrize(

@@ -200,6 +200,8 @@ def test_a_missing_extra_is_named_before_any_work(backbone, tmp_path, monkeypatc
 
 
 def test_the_arithmetic_tells_when_features_would_differ(backbone, monkeypatch):
+    monkeypatch.setattr(program_cache, "SMALLEST", 2**30)
+
     def arithmetic(dtype="int8"):
         return Encoder(load_backbone(str(backbone), 16, dtype=dtype), Frozen()).arithmetic
 

@@ -85,6 +85,8 @@ def test_the_releases_run_resumes_to_the_end_that_it_would_have_had(unpacked, tm
     sizes = {"head.width": 32, "head.views": 2, "adapter.rank": 1, "data.source": "data", "data.num_tasks": 3}
     settings = synthetic.settings("backbone") | sizes
     del settings["backbone.dtype"], settings["train.patch_dropout"]  # whose defaults have changed since
+    with pytest.raises(UserError, match="patch_dropout"):
+        train("folder:boostcl-plus", workdir, overrides=settings | {"train.patch_dropout": 0.9})
     for _ in range(2):
         train("folder:boostcl-plus", workdir, overrides=settings)
     np.testing.assert_allclose(load(workdir).predict_proba(PROBES), RELEASED["workdir, finished"], atol=5e-3)

@@ -98,13 +98,19 @@ def test_int8_merges_with_no_other_arithmetic(taught, defaults, tmp_path):
         merge(tmp_path / "all", models)
 
 
-def test_images_that_a_release_learned_in_bfloat16_are_forgotten_only_inexactly(taught, defaults, monkeypatch):
-    with monkeypatch.context() as earlier:
-        earlier.setattr(Method, "for_learning", lambda method: method)
-        model = taught(some(range(3), range(6)), overrides=defaults | {"backbone.dtype": "bfloat16"})
-    with pytest.raises(UserError, match=r"bfloat16 cannot be repeated.*--inexact"):
-        forget(model, pixels(some([2], range(6))))
-    assert forget(model, pixels(some([2], range(6))), inexact=True)["removed"] == ["class-2"]
+def test_a_model_whose_sums_are_in_bfloat16_goes_on_in_it(taught, defaults, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(Method, "for_learning", lambda method: method)
+        model = taught(some(range(3), range(2)), overrides=defaults | {"backbone.dtype": "bfloat16"})
+    before, more = load(model).predict_proba(PROBES), some(range(3), range(2, 20))
+    forget(taught(more, path=model, overrides={}), pixels(more))
+    assert "rounding stays behind" in caplog.text
+    np.testing.assert_allclose(np.log(load(model).predict_proba(PROBES)), np.log(before), atol=0.05)
+
+    merge(tmp_path / "all", model, taught(more, overrides=defaults))
+    assert "cannot forget exactly" in caplog.text
+    with pytest.raises(UserError, match=r"bfloat16 and float32.*--inexact"):
+        forget(tmp_path / "all", pixels(more))
 
 
 def test_an_accelerator_learns_sums_in_full_float32(taught, defaults, monkeypatch):

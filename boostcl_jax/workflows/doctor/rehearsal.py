@@ -13,6 +13,7 @@ from humanize import naturalsize
 from ml_collections import ConfigDict
 
 from boostcl_jax import config, model
+from boostcl_jax.backbones.backbone import fastest_dtype
 from boostcl_jax.config import keys
 from boostcl_jax.data.images import UnreadableImage
 from boostcl_jax.data.loader import decoded
@@ -63,6 +64,8 @@ class Rehearsal:
 
     def weights(self) -> Finding:
         """The backbones load, and the method can be built on them."""
+        if self.settings.backbone.dtype == "auto":  # by this host alone, as the others may be out of reach
+            self.settings.backbone.dtype = fastest_dtype()
         blank = model.create(self.settings, self.hosts, self.earlier)
         if self.earlier:
             model.restore(Store(self.workdir), self.earlier, blank)

@@ -67,7 +67,7 @@ class Trial:
             for name, found in stages.items()
         ]
         if not stages:
-            self.paces = [pace := _pace_of_a_pass(method.main.encoder, data, self.hosts)]
+            self.paces = [pace := _pace_of_a_pass(method.for_learning().main.encoder, data, self.hosts)]
             facts["pass"] = pace._asdict()
             sentences.append(f"Nothing is trained. The backbone reads {pace.step_rate:,.1f} images a second.")
         if peak := (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"):
