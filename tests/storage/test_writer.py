@@ -5,6 +5,7 @@ import logging
 import signal
 import threading
 import time
+import traceback
 import weakref
 
 import numpy as np
@@ -107,7 +108,12 @@ def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(
 ):
     learn(tmp_path, dataset / "train", overrides=synthetic.settings(backbone))
     prune, write, finished = Store.prune, generation.write, threading.Event()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+
+    def interrupt(_, frame):  # only `learn`, since a signal that comes after it would stop pytest
+        if any(caller.f_code.co_name == "learn" for caller, _ in traceback.walk_stack(frame)):
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGINT, interrupt)  # a background job would ignore the signal
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def impatiently(*given):
