@@ -5,7 +5,6 @@ import logging
 import signal
 import threading
 import time
-import traceback
 import weakref
 
 import numpy as np
@@ -103,18 +102,9 @@ def test_an_interrupted_run_finishes_the_commit_in_hand(settings, tmp_path, monk
     assert len(told) == Store(tmp_path).current() == 1
 
 
-def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(
-    backbone, dataset, tmp_path, monkeypatch, request
-):
+def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(backbone, dataset, tmp_path, monkeypatch):
     learn(tmp_path, dataset / "train", overrides=synthetic.settings(backbone))
     prune, write, finished = Store.prune, generation.write, threading.Event()
-
-    def interrupt(_, frame):  # only `learn`, since a signal that comes after it would stop pytest
-        if any(caller.f_code.co_name == "learn" for caller, _ in traceback.walk_stack(frame)):
-            raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGINT, interrupt)  # a background job would ignore the signal
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def impatiently(*given):
         for _ in range(3):
