@@ -60,9 +60,11 @@ def named(name: str, side_by_side: bool = False) -> Kernels:
 def rounding_floor(width: int) -> float:
     """Returns the share of its diagonal that, added to a float32 Gram matrix, outweighs its rounding errors.
 
-    Those errors are about epsilon times an entry, and as a random matrix their norm grows with the root of the width.
+    Each entry is off by about epsilon times itself. Where the samples look alike, the errors line up, and their norm
+    comes near epsilon times the trace: a Cholesky factorisation then fails at one times that, and at four times agrees
+    with float64. In a narrow matrix the errors' random part, which grows with the root of the width, is the larger.
     """
-    return float(16 * np.finfo(np.float32).eps * np.sqrt(width))
+    return float(np.finfo(np.float32).eps * max(4 * width, 16 * np.sqrt(width)))
 
 
 def packed_size(width: int) -> int:

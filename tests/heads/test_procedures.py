@@ -101,3 +101,18 @@ def test_a_few_huge_features_that_move_together_do_not_break_the_solve(kernels):
     head = Ridge(width=0, ridge=1e-8, kernels=kernels)
     state, _ = learn(head, cut(features, labels, 10))
     assert (head.apply(state, features).argmax(axis=1) == labels).all()
+
+
+@pytest.mark.parametrize("procedure", ["paper", "sums"])
+@pytest.mark.parametrize(("spread", "kernels"), [(0.03, "blas"), (0.003, "blas"), (0.003, "xla")])
+def test_samples_that_look_alike_get_the_labels_of_a_float64_solve(spread, kernels, procedure):
+    rng, labels = np.random.RandomState(1), np.arange(280) % 4
+    offsets = 0.25 * rng.normal(size=(4, 384))[labels] + rng.normal(size=(280, 384))
+    features = (rng.normal(size=384) + spread * offsets).astype(np.float32)
+    head = Ridge(width=2500, kernels=kernels, procedure=procedure)
+    state, _ = learn(head, [(features[:80], labels[:80])])
+
+    z = expand(head, 0, features.astype(np.float64))
+    weights = z[:80].T @ np.linalg.solve(z[:80] @ z[:80].T + state.ridges[0] * np.eye(80), np.eye(4)[labels[:80]])
+    agreement = head.apply(state, features[80:]).argmax(axis=1) == (z[80:] @ weights).argmax(axis=1)
+    assert agreement.mean() >= 0.98
