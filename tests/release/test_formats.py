@@ -6,8 +6,8 @@ Those under release-0.1 were written by that release itself (commit ba8b9a4).
 """
 
 import json
+import pickle
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -22,20 +22,6 @@ EXPECTED = json.loads((FIXTURES / "format-1" / "expected.json").read_text())
 RELEASED = json.loads((FIXTURES / "release-0.1" / "stored.json").read_text())
 IMAGES = [synthetic.image(number % 5, 900 + number, noise=100) for number in range(20)]
 PROBES = [synthetic.image(number % 6, number, noise=90) for number in range(12)]
-
-
-@pytest.fixture
-def unpacked(tmp_path, monkeypatch):
-    """Unpacks a fixture beside its backbone, which it names by a relative path."""
-    monkeypatch.chdir(tmp_path)
-    synthetic.write_backbone(tmp_path / "backbone")
-
-    def unpack(name, release="release-0.1"):
-        with tarfile.open(FIXTURES / release / f"{name}.tar.gz") as archive:
-            archive.extractall(tmp_path, filter="data")
-        return tmp_path / name
-
-    return unpack
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -133,3 +119,15 @@ def test_format_2_gives_its_answers_and_still_knows_its_images(unpacked, tmp_pat
     assert forget(model, second)["removed"] == ["class-3", "class-4"]
     learn(model, second)
     np.testing.assert_array_equal(load(model).predict_proba(PROBES).argmax(axis=1), np.argmax(expected, axis=1))
+
+
+def test_the_releases_pickled_estimator_predicts_the_same_and_learns_on():
+    head, (features, labels) = (
+        pickle.loads((FIXTURES / "release-0.1" / "estimator.pickle").read_bytes()),
+        synthetic.blobs(12, 4, seed=1),
+    )
+    expected = RELEASED["estimator"]
+    np.testing.assert_allclose(head.predict_proba(features), expected, atol=2e-4)
+    more, classes = synthetic.blobs(40, 2, first=2)
+    head.partial_fit(more, np.array(list("abcd"))[classes])
+    assert head.score(features, np.array(list("abcd"))[labels]) > 0.7

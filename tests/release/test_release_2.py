@@ -1,0 +1,68 @@
+"""What release 0.2 (commit 3bf788a) stored opens, answers, forgets and learns on as it did there.
+
+That release wrote the fixtures and their answers, through `scenes`. They must never be rewritten. The models learned
+`photos(0, 1, 2)` and then `photos(3, 4)`. The workdir was stopped in its second task, after an epoch had been saved.
+The model `formats` learned one file of each kind in `images`, and then `photos(0, 1)`.
+"""
+
+import json
+import logging
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from boostcl_jax import export, forget, info, load, rollback
+from tests.release import scenes
+
+RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.2"
+ANSWERS = json.loads((RELEASE / "answers.json").read_text())
+
+
+def assert_as_released(probabilities, scene, atol=1e-3):
+    np.testing.assert_allclose(probabilities, ANSWERS[scene], atol=atol, err_msg=scene)
+
+
+@pytest.mark.parametrize("name", ["lda", "one-pass", "boostcl", "workdir", "exported"])
+def test_it_opens_and_exports_with_its_answers(unpacked, name):
+    path = unpacked(name, RELEASE.name)
+    assert info(path)["format_version"] == 3
+    assert_as_released(scenes.answers(path), name)
+    export(path, "again")
+    assert_as_released(scenes.answers("again"), name)
+
+
+@pytest.mark.parametrize("name", ["lda", "one-pass", "boostcl"])
+def test_a_model_learns_on_and_rolls_back(unpacked, name):
+    model = unpacked(name, RELEASE.name)
+    assert_as_released(scenes.learn_on(model), f"{name}, learned on", atol=5e-3)
+    rollback(model)
+    assert_as_released(scenes.answers(model), name)
+
+
+def test_lda_forgets(unpacked):
+    assert_as_released(scenes.forget_some(unpacked("lda", RELEASE.name)), "lda, forgot")
+
+
+def test_an_unfinished_run_resumes_from_its_saved_epoch(unpacked, caplog):
+    caplog.set_level(logging.INFO, "boostcl_jax")
+    assert_as_released(scenes.finish(unpacked("workdir", RELEASE.name)), "workdir, finished", atol=5e-3)
+    assert "training after epoch 1" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["discriminant", "ridge"])
+def test_a_pickled_estimator_answers_learns_on_and_forgets(name):
+    estimator = pickle.loads((RELEASE / f"{name}.pickle").read_bytes())
+    for copy in (pickle.loads(pickle.dumps(estimator)), estimator):
+        for scene, probabilities in scenes.estimator_answers(copy).items():
+            assert_as_released(probabilities, f"{name}, {scene}")
+
+
+def test_a_file_of_each_kind_has_its_digest_and_can_be_forgotten(unpacked):
+    model, folder = unpacked("formats", RELEASE.name), unpacked("images", RELEASE.name) / "any"
+    digests = json.loads((RELEASE / "digests.json").read_text())
+    assert sorted(file.name for file in folder.iterdir()) == sorted(digests)
+    forgotten = forget(model, [folder / name for name in digests])  # which names any file that it does not know
+    assert (forgotten["images"], forgotten["removed"]) == (len(digests), ["any"])
+    assert load(model).classes == ["class-0", "class-1"]
