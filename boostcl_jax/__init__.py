@@ -3,21 +3,21 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from boostcl_jax import aliases
-
 if TYPE_CHECKING:
     from boostcl_jax.embedding import embed
     from boostcl_jax.errors import DamagedModel, NumericalError, UserError
     from boostcl_jax.estimator import BoostedRidgeClassifier, DiscriminantClassifier
     from boostcl_jax.model import Model, load
-    from boostcl_jax.workflows.benchmark import train
-    from boostcl_jax.workflows.correct import forget, rename
     from boostcl_jax.workflows.doctor import doctor
     from boostcl_jax.workflows.evaluate import evaluate
     from boostcl_jax.workflows.export import export
+    from boostcl_jax.workflows.forget import forget
+    from boostcl_jax.workflows.info import info
     from boostcl_jax.workflows.learn import learn
-    from boostcl_jax.workflows.manage import info, rollback
     from boostcl_jax.workflows.merge import merge
+    from boostcl_jax.workflows.rename import rename
+    from boostcl_jax.workflows.rollback import rollback
+    from boostcl_jax.workflows.train import train
 
 __version__ = "0.2.0"
 __all__ = [
@@ -25,22 +25,14 @@ __all__ = [
     "doctor", "embed", "evaluate", "export", "forget", "info", "learn", "load", "merge", "rename", "rollback", "train",
 ]  # fmt: skip
 
+_WORKFLOWS = ("doctor", "evaluate", "export", "forget", "info", "learn", "merge", "rename", "rollback", "train")
 _HOMES = {
     "embedding": ("embed",),
     "errors": ("DamagedModel", "NumericalError", "UserError"),
     "estimator": ("BoostedRidgeClassifier", "DiscriminantClassifier"),
     "model": ("Model", "load"),
-    "workflows.benchmark": ("train",),
-    "workflows.correct": ("forget", "rename"),
-    "workflows.doctor": ("doctor",),
-    "workflows.evaluate": ("evaluate",),
-    "workflows.learn": ("learn",),
-    "workflows.export": ("export",),
-    "workflows.manage": ("info", "rollback"),
-    "workflows.merge": ("merge",),
+    **{f"workflows.{name}": (name,) for name in _WORKFLOWS},
 }
-
-aliases.install()
 
 
 def __getattr__(name: str) -> Any:

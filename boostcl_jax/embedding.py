@@ -11,9 +11,9 @@ from jaxtyping import Float
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.backbones import files
 from boostcl_jax.backbones.backbone import load_backbone
-from boostcl_jax.data.images import ImageLike, several
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
+from boostcl_jax.images.decoding import ImageLike, several
 from boostcl_jax.runtime.context import Context
 
 _load_published = functools.lru_cache(maxsize=1)(load_backbone)  # local files may change between calls

@@ -16,8 +16,8 @@ from ml_collections import ConfigDict
 from boostcl_jax import config, methods
 from boostcl_jax.backbones import bundles, files
 from boostcl_jax.backbones.backbone import fastest_dtype
-from boostcl_jax.data.images import ImageLike, several
 from boostcl_jax.errors import DamagedModel, UserError
+from boostcl_jax.images.decoding import ImageLike, several
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Predictor
 from boostcl_jax.runtime.hosts import ALONE, Hosts

@@ -18,7 +18,7 @@ from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime import process
 from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.storage import array_files, store
-from boostcl_jax.workflows import benchmark
+from boostcl_jax.workflows import train as benchmark
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(

@@ -17,15 +17,15 @@ from boostcl_jax import UserError, config, methods
 from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.backbone import Backbone
 from boostcl_jax.backbones.vit import ViT
-from boostcl_jax.data.sets import ImageSet
+from boostcl_jax.diagnostics import budget, step_memory
 from boostcl_jax.heads import xla
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.methods import builder
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.training import stage as training
-from boostcl_jax.workflows import budget, step_memory
 
 VIT_B = Architecture(dim=768, depth=12, heads=12, mlp_dim=3072, patch=16)
 

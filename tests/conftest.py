@@ -83,3 +83,21 @@ def boostcl(capsys):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def format_samples(shared):
+    return shared("image-formats.tar.gz")
+
+
+@pytest.fixture
+def make_files(tmp_path):
+    """Makes empty files under tmp_path. Listing a folder must not depend on what its files hold."""
+
+    def make(*names):
+        for name in names:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+        return tmp_path
+
+    return make

@@ -17,8 +17,8 @@ from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.configs import Pretrained
 from boostcl_jax.backbones.positions import resize_positions
 from boostcl_jax.backbones.vit import ViT
-from boostcl_jax.data.threads import map_ahead
 from boostcl_jax.errors import UserError
+from boostcl_jax.images.threads import map_ahead
 from boostcl_jax.runtime.arrays import PyTree
 from boostcl_jax.runtime.devices import has_bfloat16, on_cpu, replicate
 from boostcl_jax.runtime.hosts import ALONE, Hosts

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from boostcl_jax import engines
+from boostcl_jax import onnx
 from boostcl_jax.adapters.averaged import Averaged
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.adapters.peft import LowRank
@@ -21,10 +21,10 @@ from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones.backbone import Backbone, fastest_dtype, load_backbone
 from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
-from boostcl_jax.data.transforms import augmentation
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.prototypes import unit
+from boostcl_jax.images.views import augmentation
 from boostcl_jax.methods.small_data import PATCH_DROPOUT
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
@@ -102,7 +102,7 @@ def prepare_pass(encoder: Encoder, pixels: np.ndarray) -> Callable[[], np.ndarra
 def _race_passes(
     title: str, backbones: Mapping[str, Backbone], peers: Mapping[str, Any], pixels: np.ndarray, repeats: int
 ) -> Comparison:
-    ours, has_engines = dict(backbones), devices.on_cpu() and engines.installed()
+    ours, has_engines = dict(backbones), devices.on_cpu() and onnx.installed()
     if has_engines:
         ours["int8"] = replace(ours["float32"], int8=True)
     elif devices.on_cpu():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boostcl_jax.engines.sessions import Program
+from boostcl_jax.onnx.sessions import Program
 
 Forward = Callable[[np.ndarray], np.ndarray]
 """From a batch of uint8 images to their features. Each engine takes one image on each core, as is fastest."""

@@ -19,10 +19,10 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
-from boostcl_jax.data.feed import Feed
-from boostcl_jax.data.sets import ImageSet
-from boostcl_jax.data.threads import MOST_THREADS
-from boostcl_jax.data.transforms import Crop, augmentation
+from boostcl_jax.images.feed import Feed
+from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.images.threads import MOST_THREADS
+from boostcl_jax.images.views import Crop, augmentation
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices

@@ -11,17 +11,18 @@ from ml_collections import ConfigDict
 from boostcl_jax import config, methods
 from boostcl_jax.bench import input as input_bench
 from boostcl_jax.bench.timing import Comparison, Ratio
-from boostcl_jax.data.sets import ImageSet, joined
+from boostcl_jax.diagnostics import budget, rates
 from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation import run_plan
+from boostcl_jax.images.sets import ImageSet, joined
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.workflows import benchmark, budget, rates
 
 
 def of_config(name: str, overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
     """Yields the rates of each stage that a config trains, on its first task."""
-    settings, _ = benchmark.planned(name, None, overrides)
+    settings, _ = run_plan.planned(name, None, overrides)
     method = methods.build(settings, hosts)
-    first = benchmark.steps_of(benchmark.load_data(settings), settings.method)[0]
+    first = run_plan.steps_of(run_plan.load_data(settings), settings.method)[0]
     yield from _measured(settings, method, joined([task.train for task in first]), steps, hosts)
 
 

@@ -19,9 +19,9 @@ from boostcl_jax.bench.timing import Comparison
 from boostcl_jax.bench.workload import Workload
 from boostcl_jax.cli.text import table
 from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation.results import versions
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.workflows.results import versions
 
 logger = logging.getLogger(__name__)
 

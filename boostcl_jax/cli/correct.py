@@ -3,14 +3,14 @@
 import argparse
 from typing import Any
 
+import boostcl_jax
 from boostcl_jax.cli.text import as_json, counted
-from boostcl_jax.workflows import correct
 from boostcl_jax.workflows import merge as merging
 
 
 def rename(arguments: argparse.Namespace) -> None:
     """Renames a class, or joins two."""
-    done = correct.rename(
+    done = boostcl_jax.rename(
         arguments.model, arguments.old, arguments.new, join=arguments.join, backbone=arguments.backbone
     )
     verb = "Joined {} into {}." if arguments.join else "Renamed {} to {}."
@@ -20,7 +20,7 @@ def rename(arguments: argparse.Namespace) -> None:
 def forget(arguments: argparse.Namespace) -> None:
     """Forgets images or classes, and says what stays."""
     source = arguments.source[0] if len(arguments.source) == 1 else arguments.source or None
-    done = correct.forget(
+    done = boostcl_jax.forget(
         arguments.model, source, classes=arguments.classes, purge=arguments.purge, same=arguments.same,
         inexact=arguments.inexact, backbone=arguments.backbone, verbose=True,
     )  # fmt: skip

@@ -5,13 +5,13 @@ import textwrap
 
 from humanize import naturalsize
 
+import boostcl_jax
 from boostcl_jax.cli.text import as_json, counted, table
-from boostcl_jax.workflows import manage
 
 
 def info(arguments: argparse.Namespace) -> None:
     """Prints a model's classes and history."""
-    facts = manage.info(arguments.model)
+    facts = boostcl_jax.info(arguments.model)
     if arguments.json:
         print(as_json(facts))
         return
@@ -32,7 +32,7 @@ def info(arguments: argparse.Namespace) -> None:
 
 def rollback(arguments: argparse.Namespace) -> None:
     """Undoes the last change, and prints what it was."""
-    undone = manage.rollback(arguments.model)
+    undone = boostcl_jax.rollback(arguments.model)
     lines = [
         f"Undid the last {undone['command']}"
         + (f" of {counted(undone['images'], 'image')}." if undone["images"] else ".")

@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Float
 
 from boostcl_jax.cli.text import counted
-from boostcl_jax.data.folders import find_images, is_table
-from boostcl_jax.data.images import UnreadableImage
-from boostcl_jax.data.loader import decoded
-from boostcl_jax.data.tables import guarded, read_rows, refuse_rows
 from boostcl_jax.errors import UserError
+from boostcl_jax.images.decoding import UnreadableImage
+from boostcl_jax.images.loader import decoded
 from boostcl_jax.model import Model, load
+from boostcl_jax.sources.folders import find_images, is_table
+from boostcl_jax.sources.tables import guarded, read_rows, refuse_rows
 
 logger = logging.getLogger(__name__)
 

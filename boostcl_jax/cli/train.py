@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+import boostcl_jax
+from boostcl_jax.evaluation import run_plan
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.workflows import benchmark
 
 
 def train(arguments: argparse.Namespace) -> None:
     """Runs a benchmark, and prints its table."""
-    results = benchmark.train(
+    results = boostcl_jax.train(
         arguments.config, arguments.workdir, overrides=arguments.overrides, reuse=arguments.reuse, verbose=True
     )
     if Hosts.of_run().leads:
-        workdir = arguments.workdir or benchmark.default_workdir(arguments.config, results["method"])
+        workdir = arguments.workdir or run_plan.default_workdir(arguments.config, results["method"])
         print(_table(results), f"Results and checkpoints are in {workdir}", sep="\n")
 
 

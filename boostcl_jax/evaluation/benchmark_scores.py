@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boostcl_jax.data.sources import Task
+from boostcl_jax.datasets.sources import Task
 from boostcl_jax.learning.prediction import Prediction
 from boostcl_jax.runtime.arrays import class_means
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import metrics
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.model import BLOCK, Model
 from boostcl_jax.runtime.monitor import Monitor
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.errors import UserError
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning.learner import State
 from boostcl_jax.learning.prediction import Cache, Predictor
 from boostcl_jax.model import Model

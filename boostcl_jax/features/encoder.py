@@ -11,19 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from boostcl_jax import aliases, engines
+from boostcl_jax import onnx
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.backbones.backbone import Backbone
 from boostcl_jax.backbones.vit import Tap
-from boostcl_jax.data.images import ImageLike, decode
-from boostcl_jax.data.loader import batches, blocks
-from boostcl_jax.data.rendering import render
-from boostcl_jax.data.sketches import Sketch, Sketcher, sides
-from boostcl_jax.data.threads import prefetched
-from boostcl_jax.data.transforms import Crop, evaluation
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.features import passes
+from boostcl_jax.images.crop_plans import Sketch, Sketcher, sides
+from boostcl_jax.images.decoding import ImageLike, decode
+from boostcl_jax.images.loader import batches, blocks
+from boostcl_jax.images.rendering import render
+from boostcl_jax.images.threads import prefetched
+from boostcl_jax.images.views import Crop, evaluation
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, PyTree, padded
 from boostcl_jax.runtime.context import ByRow, Context
@@ -54,8 +54,7 @@ class Encoder:
 
     def __post_init__(self) -> None:
         if self.backbone.int8:
-            engines.require("The backbone's dtype int8")
-        object.__setattr__(self, "adapter", aliases.completed(self.adapter, "parts"))
+            onnx.require("The backbone's dtype int8")
 
     @property
     def dim(self) -> int:
@@ -165,7 +164,7 @@ class PreparedEncoder:
         encoder, backbone, hosts = self.encoder, self.encoder.backbone, context.hosts
         layout, view = devices.inference_layout(backbone.tokens), evaluation(backbone.image_size, encoder.crop)
         if backbone.int8:  # a batch is shared among all cores, which may far outnumber the devices
-            layout = layout._replace(steps=layout.steps * -(-engines.cores() // layout.devices))
+            layout = layout._replace(steps=layout.steps * -(-onnx.cores() // layout.devices))
         if len(images) <= layout.devices:  # one more compilation, so that a lone image does not cost a whole batch
             layout = layout._replace(steps=1, micro=1)
         encode: ByRow = functools.partial(encoder.encode, state, layout=layout)

@@ -11,8 +11,8 @@ from jaxtyping import Float
 from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.backbones.backbone import Backbone
 from boostcl_jax.backbones.vit import Tap
-from boostcl_jax.engines import Untranslatable
-from boostcl_jax.engines.sessions import Program
+from boostcl_jax.onnx import Untranslatable
+from boostcl_jax.onnx.sessions import Program
 from boostcl_jax.runtime.arrays import PyTree
 from boostcl_jax.storage import program_cache
 from boostcl_jax.storage.cache import digest
@@ -75,7 +75,7 @@ def _model(
         return adapter.apply(fed if as_input else merged, vit, weights, inputs).features
 
     def build() -> bytes:
-        from boostcl_jax.engines.translation import translate  # slow to import, and not needed for a cached model
+        from boostcl_jax.onnx.translation import translate  # slow to import, and not needed for a cached model
 
         logger.info("Rounding %s to int8. Passes with gradients, if any, stay in float32.", backbone.name)
         return translate(features, (backbone.params, merged), call, int8=True)

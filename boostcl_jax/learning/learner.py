@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from boostcl_jax.data.sets import ImageSet, held_out_rows
 from boostcl_jax.heads import calibration
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.protocol import Earlier, FollowingHead, Head, HeldOut
+from boostcl_jax.images.sets import ImageSet, held_out_rows
 from boostcl_jax.learning import drift, policies
 from boostcl_jax.learning.method import Method, Readout, Stage
 from boostcl_jax.runtime.arrays import PyTree, softmax

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from boostcl_jax import aliases
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.features.sources import EveryTask, FeatureSource, FixedTask, OwnTask
@@ -41,15 +40,11 @@ class Stage:
     def __post_init__(self) -> None:
         if self.max_drift is not None and not self.max_drift >= 0:
             raise UserError(f"max_drift is {self.max_drift}; it must be 0 or more.")
-        object.__setattr__(self, "head", aliases.completed(self.head, "scorer"))
 
     @property
     def follows(self) -> bool:
         """Whether its features drift, and its head follows them."""
         return self.drifts and isinstance(self.head, FollowingHead) and not self.sources
-
-    if not TYPE_CHECKING:
-        __getattr__ = aliases.lost_member
 
 
 @dataclass(frozen=True)
@@ -91,9 +86,6 @@ class Method:
     readouts: Mapping[str, Readout] = field(default_factory=dict)
     ensemble: Sequence[str] = ()
     rounded_sums: bool = False
-
-    if not TYPE_CHECKING:
-        __getattr__ = aliases.lost_member
 
     @property
     def stages(self) -> dict[str, Stage | Readout]:

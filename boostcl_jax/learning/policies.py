@@ -3,12 +3,10 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-
-from boostcl_jax import aliases
 
 FILTERS = ("off", "train", "test")
 
@@ -40,9 +38,6 @@ class Scorers(NamedTuple):
     main: Callable[[np.ndarray, np.ndarray], np.ndarray]
     stage: Callable[[str, np.ndarray, np.ndarray], np.ndarray]
     ensemble: Sequence[str] = ()
-
-    def __getattr__(self, name: str) -> Any:
-        return aliases.lost_member(self, name)
 
 
 class Decision(NamedTuple):

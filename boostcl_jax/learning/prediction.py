@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from boostcl_jax.data.images import ImageLike
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import PreparedEncoder
+from boostcl_jax.images.decoding import ImageLike
 from boostcl_jax.learning import learner, policies
 from boostcl_jax.learning.method import Method, Stage
 from boostcl_jax.runtime.context import Context

@@ -11,8 +11,6 @@ from boostcl_jax.adapters.peft import Bottlenecks, DeepTokens, LinearBranches, L
 from boostcl_jax.adapters.protocol import Adapter
 from boostcl_jax.backbones.backbone import load_backbone
 from boostcl_jax.backbones.vit import Tap
-from boostcl_jax.data.distortions import distorted
-from boostcl_jax.data.transforms import Transform, augmentation
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.contrastive import RIDGE, ContrastiveProjection
@@ -21,6 +19,8 @@ from boostcl_jax.heads.linear import Linear
 from boostcl_jax.heads.replay import Replay
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.heads.ridge.folds import CrossValidatedRidge
+from boostcl_jax.images.distortions import distorted
+from boostcl_jax.images.views import Transform, augmentation
 from boostcl_jax.learning.policies import Routed
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime.hosts import Hosts

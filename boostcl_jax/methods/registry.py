@@ -39,7 +39,7 @@ def package(name: str) -> str | None:
 def lineage(name: str) -> list[str]:
     """Returns the methods whose keys and settings `name` has, the most general first: hide, then hide-sdl."""
     line = [name]
-    while parent := _parent(line[0]):
+    while parent := recipe(line[0]).parent:
         if parent in line:
             raise UserError(f"The method {parent} is among its own parents. Mend the recipe's `parent`.")
         line.insert(0, parent)
@@ -55,13 +55,6 @@ def build(config: ConfigDict, hosts: Hosts = ALONE) -> Method:
             "alone. The filter works with boostcl, boostcl-m, boostcl-s, hide, hide-sdl and sprompt."
         )
     return method
-
-
-def _parent(name: str) -> str | None:
-    """In release 0.1, an entry of `RECIPES` was a variant of the method before its hyphen if both built alike."""
-    found, family = recipe(name), name.partition("-")[0]
-    is_variant = name in RECIPES and family != name and family in RECIPES and RECIPES[family].build is found.build
-    return found.parent or (family if is_variant else None)
 
 
 @functools.cache

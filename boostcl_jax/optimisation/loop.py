@@ -15,8 +15,8 @@ import optax
 from jaxtyping import Bool, Float
 from tqdm import tqdm
 
-from boostcl_jax.data.threads import prefetched
 from boostcl_jax.errors import NumericalError
+from boostcl_jax.images.threads import prefetched
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, PyTree, padded

@@ -11,7 +11,7 @@ from pathlib import Path
 
 KEPT = 8  # files of a kind; those that were used longest ago go first
 SMALLEST = 2**16  # bytes; a smaller program is soon built again
-SOURCES = ("adapters", "backbones", "engines", "features", "optimisation", "runtime")  # whose code makes a program
+SOURCES = ("adapters", "backbones", "onnx", "features", "optimisation", "runtime")  # whose code makes a program
 
 
 def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:

@@ -11,7 +11,7 @@ import pytest
 from ml_collections import ConfigDict
 
 from boostcl_jax import config, methods
-from boostcl_jax.data.sets import ImageSet
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Predictor
 from boostcl_jax.model import Model, load
@@ -19,7 +19,7 @@ from boostcl_jax.runtime.context import Context
 from boostcl_jax.storage import arrays
 from boostcl_jax.storage.store import Store
 from boostcl_jax.testing import synthetic
-from boostcl_jax.workflows import benchmark
+from boostcl_jax.workflows import train
 from boostcl_jax.workflows.export import export
 
 _SMALL = {"data.num_tasks": 2, "replay.epochs": 3, "distill.outputs": 64, "distill.hidden": 32, "prompt.mlp_width": 32}
@@ -71,7 +71,7 @@ class Contract:
     def run(cls, settings: ConfigDict, tmp_path_factory: pytest.TempPathFactory) -> Run:
         """An unbroken run."""
         workdir = tmp_path_factory.mktemp("run")
-        return Run(workdir, benchmark.run(settings, workdir)["accuracy"], load(workdir))
+        return Run(workdir, train.run(settings, workdir)["accuracy"], load(workdir))
 
     def test_it_learns_two_tasks_well_above_chance(self, run: Run) -> None:
         """Chance is 17%."""
@@ -99,9 +99,9 @@ class Contract:
                 raise KeyboardInterrupt
 
         with pytest.raises(KeyboardInterrupt):
-            benchmark.run(settings, tmp_path, callback=stop_after_a_task)
+            train.run(settings, tmp_path, callback=stop_after_a_task)
         assert Store(tmp_path).current() == 1
-        assert benchmark.run(settings, tmp_path)["accuracy"] == run.accuracy
+        assert train.run(settings, tmp_path)["accuracy"] == run.accuracy
         np.testing.assert_equal(Store(tmp_path).state(len(run.accuracy)), arrays.flatten(run.model.state))
 
     def test_an_image_gets_the_same_answer_alone_shuffled_or_among_other_tasks(self, run: Run) -> None:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from boostcl_jax.data.distortions import distorted
-from boostcl_jax.data.transforms import Transform, augmentation
 from boostcl_jax.heads import linear
+from boostcl_jax.images.distortions import distorted
+from boostcl_jax.images.views import Transform, augmentation
 from boostcl_jax.optimisation import layers, losses
 from boostcl_jax.runtime.arrays import Array, PyTree
 from boostcl_jax.training.objective import Constants, Examples, Objective

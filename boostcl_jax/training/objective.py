@@ -9,7 +9,7 @@ from jaxtyping import Int, UInt8
 
 from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.backbones.vit import ViT
-from boostcl_jax.data.rendering import Edits, render
+from boostcl_jax.images.rendering import Edits, render
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime.arrays import Array, PyTree
 from boostcl_jax.training.criteria import Criterion, Labelled, TaskClasses

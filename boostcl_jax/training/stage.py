@@ -12,13 +12,13 @@ from jaxtyping import Bool, Float, Int
 
 from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.backbones.backbone import Backbone
-from boostcl_jax.data.feed import Feed
-from boostcl_jax.data.sets import ImageSet
-from boostcl_jax.data.transforms import Transform
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.linear import COLUMNS
 from boostcl_jax.heads.protocol import Head, TrainedHead
+from boostcl_jax.images.feed import Feed
+from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.images.views import Transform
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices

@@ -9,8 +9,8 @@ from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import labelled
 from boostcl_jax.model import Model, load
 from boostcl_jax.runtime.monitor import Monitor
-from boostcl_jax.workflows import check_images
-from boostcl_jax.workflows.check_images import Images
+from boostcl_jax.workflows.steps import check_images
+from boostcl_jax.workflows.steps.check_images import Images
 
 
 def evaluate(

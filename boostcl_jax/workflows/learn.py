@@ -15,12 +15,13 @@ from ml_collections import ConfigDict
 
 from boostcl_jax import config, methods
 from boostcl_jax.config import keys
-from boostcl_jax.data.sets import ImageSet
+from boostcl_jax.diagnostics import budget
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import estimates
 from boostcl_jax.evaluation.regression import RegressionCheck
 from boostcl_jax.heads import presets
 from boostcl_jax.heads.protocol import HeldOut
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.model import Model, create, restore, settings_of
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
@@ -29,10 +30,10 @@ from boostcl_jax.runtime.monitor import Callback, Monitor, tagged
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows import budget, check_images, options
-from boostcl_jax.workflows.check_images import Checked, Images
-from boostcl_jax.workflows.commit_task import commit_task
-from boostcl_jax.workflows.repeats import without_repeats
+from boostcl_jax.workflows.steps import check_images, options
+from boostcl_jax.workflows.steps.check_images import Checked, Images
+from boostcl_jax.workflows.steps.commit_task import commit_task
+from boostcl_jax.workflows.steps.repeats import without_repeats
 
 logger = logging.getLogger(__name__)
 

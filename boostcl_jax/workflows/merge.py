@@ -9,18 +9,18 @@ from typing import Any
 
 from boostcl_jax import config
 from boostcl_jax.config import keys
-from boostcl_jax.data.labelled import name_map
-from boostcl_jax.data.names import check_near, near_error
 from boostcl_jax.errors import UserError
 from boostcl_jax.model import Model, settings_of
 from boostcl_jax.runtime.monitor import Monitor
+from boostcl_jax.sources.labelled import name_map
+from boostcl_jax.sources.names import check_near, near_error
 from boostcl_jax.storage import generation
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows import check_images, sums
-from boostcl_jax.workflows.check_images import Checked
 from boostcl_jax.workflows.learn import MAY_CHANGE
+from boostcl_jax.workflows.steps import check_images, sums
+from boostcl_jax.workflows.steps.check_images import Checked
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from boostcl_jax import engines
+from boostcl_jax import onnx
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.errors import UserError
@@ -44,7 +44,7 @@ def write_onnx(model: Model, out: Path, int8: bool) -> None:
     _check(model)
     if os.path.lexists(out):
         raise UserError(f"{out} exists already. Name a new file.")
-    engines.require("An ONNX export")
+    onnx.require("An ONNX export")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
@@ -73,7 +73,7 @@ def _check(model: Model) -> None:
 
 
 def _translated(model: Model, int8: bool) -> bytes:
-    from boostcl_jax.engines.translation import translate_by_row  # which needs the extra
+    from boostcl_jax.onnx.translation import translate_by_row  # which needs the extra
 
     encoders, main = model.method.encoders, model.method.main.encoder
     constants = {name: (encoders[name].backbone.params, model.state.stages[name].adapter) for name in encoders}

@@ -7,7 +7,7 @@ import pytest
 
 from boostcl_jax.bench import input as input_bench
 from boostcl_jax.bench import timing
-from boostcl_jax.data import bicubic
+from boostcl_jax.images import bicubic
 from tests import synthetic
 
 INPUT = "bench", "input", "--image-size=40", "--repeats=1", "--json=-"

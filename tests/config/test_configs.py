@@ -39,7 +39,8 @@ def test_every_method_builds_on_every_config(build, name):
 
 def test_the_benchmarks_keep_the_papers_procedure_unless_their_tasks_may_be_tiny():
     others = [name for name in config.shipped() if config.load(name, "ridge").head.procedure != "paper"]
-    assert others == ["few", "folder", "many", "mnist", "paintings", "sketches"]
+    at_224_px = {"cars50", "grocery", "neu", "paintings224"}
+    assert set(others) == {"few", "folder", "many", "mnist", "paintings", "sketches"} | at_224_px
 
 
 @pytest.mark.parametrize(

@@ -137,4 +137,5 @@ def test_a_faulty_file_is_refused(machine, text):
 
 
 def test_shipped_sweeps_have_three_seeds_for_each_cell_of_their_table():
-    assert {name: len(list(grids.runs(name))) / 3 for name in grids.shipped() if name != "cpu-tuning"} == CELLS
+    sweeps = grids.shipped().keys() - {"cpu-tuning", "cpu-224"}
+    assert {name: len(list(grids.runs(name))) / 3 for name in sweeps} == CELLS

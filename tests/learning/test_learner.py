@@ -8,17 +8,18 @@ from boostcl_jax import UserError, config, methods
 from boostcl_jax.adapters.experts import MEAN
 from boostcl_jax.adapters.task_prompts import SLOTS, TaskPrompts
 from boostcl_jax.backbones.vit import ViT
-from boostcl_jax.data.sets import ImageSet
+from boostcl_jax.diagnostics import budget
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads import calibration
 from boostcl_jax.heads.linear import Linear
 from boostcl_jax.heads.ridge.head import Ridge
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner, policies
 from boostcl_jax.learning.prediction import Predictor
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows import benchmark, budget
+from boostcl_jax.workflows import train as benchmark
 from tests import synthetic
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from boostcl_jax import UserError, config, methods
 from boostcl_jax.adapters.frozen import Frozen
-from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.heads.discriminant import drift
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.runtime.context import Context
 from tests import synthetic

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 
 from boostcl_jax import config, methods
-from boostcl_jax.data.sets import ImageSet
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Predictor
 from boostcl_jax.runtime.context import Context

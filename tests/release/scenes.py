@@ -1,6 +1,6 @@
 """What is done with release 0.2's fixtures, by that release when they were written, and by the tests today.
 
-Everything here runs in a folder that holds the `backbone` of `synthetic.write_backbone`, and uses documented names only.
+It all runs in a folder that holds the `backbone` of `synthetic.write_backbone`, and uses documented names only.
 """
 
 from pathlib import Path

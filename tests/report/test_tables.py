@@ -4,7 +4,7 @@ import inspect
 import pytest
 
 from boostcl_jax.config import keys
-from boostcl_jax.data.sources import load_benchmark
+from boostcl_jax.datasets.sources import load_benchmark
 from boostcl_jax.report import rows, runs, tables
 
 

@@ -9,7 +9,7 @@ from boostcl_jax.heads import clusters, tiling
 from boostcl_jax.heads.contrastive import ContrastiveProjection
 from boostcl_jax.heads.discriminant.head import Discriminant
 from boostcl_jax.heads.ridge.head import Ridge
-from boostcl_jax.workflows import benchmark
+from boostcl_jax.workflows import train as benchmark
 from tests import synthetic
 
 CLASSES = [10, 5, 14, 9, 12, 3, 16, 7, 13, 11]

@@ -9,12 +9,12 @@ import pytest
 from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones.backbone import load_backbone
-from boostcl_jax.data.distortions import distorted
-from boostcl_jax.data.rendering import render
-from boostcl_jax.data.sketches import Sketcher
-from boostcl_jax.data.transforms import augmentation
 from boostcl_jax.heads import xla
 from boostcl_jax.heads.clusters import Clusters
+from boostcl_jax.images.crop_plans import Sketcher
+from boostcl_jax.images.distortions import distorted
+from boostcl_jax.images.rendering import render
+from boostcl_jax.images.views import augmentation
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices

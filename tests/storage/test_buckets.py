@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from boostcl_jax import UserError, forget, info, learn, load, merge, rename, rollback, train
+from boostcl_jax.diagnostics.workdir import shared_and_writable
 from boostcl_jax.runtime.hosts import ALONE
 from boostcl_jax.storage import arrays, buckets
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows.doctor.workdir import shared_and_writable
 from tests import children, synthetic
 from tests.runtime.test_hosts import assert_same_model, finish
 

@@ -10,7 +10,7 @@ from boostcl_jax import learn, load
 from boostcl_jax.backbones.vit import Tap
 from boostcl_jax.training.patch_dropout import choose_patches
 from tests import synthetic
-from tests.engines.test_int8 import FAMILIES, PIXELS, PLAIN, random_backbone
+from tests.onnx.test_int8 import FAMILIES, PIXELS, PLAIN, random_backbone
 
 
 @settings(max_examples=8)

@@ -8,8 +8,8 @@ from boostcl_jax import config, methods
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.backbones.backbone import load_backbone
 from boostcl_jax.backbones.vit import ViT
-from boostcl_jax.data.sets import ImageSet
 from boostcl_jax.features.encoder import Encoder
+from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context

@@ -13,10 +13,9 @@ from PIL import Image
 
 import boostcl_jax
 from boostcl_jax import DamagedModel, UserError, evaluate, export, info, learn, load, rollback, train
-from boostcl_jax.data import loader
 from boostcl_jax.features.encoder import Encoder
+from boostcl_jax.images import loader
 from boostcl_jax.storage import arrays
-from boostcl_jax.workflows import benchmark
 from tests import synthetic
 
 
@@ -178,7 +177,9 @@ def test_train_takes_a_name_or_a_config_twice_in_a_running_event_loop(backbone, 
 def test_a_mistake_in_the_config_is_refused_before_any_data_is_loaded(
     backbone, monkeypatch, config, overrides, message
 ):
-    monkeypatch.setattr(benchmark, "load_benchmark", lambda **_: pytest.fail("The data was loaded."))
+    monkeypatch.setattr(
+        "boostcl_jax.evaluation.run_plan.load_benchmark", lambda **_: pytest.fail("The data was loaded.")
+    )
     with pytest.raises(UserError, match=message):
         train(config, overrides=synthetic.settings(backbone) | overrides)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from boostcl_jax import config, learn, load, methods, train
-from boostcl_jax.data.sets import ImageSet
-from boostcl_jax.data.sources import Task
+from boostcl_jax.datasets.sources import Task
 from boostcl_jax.errors import UserError
-from boostcl_jax.workflows import protocols
+from boostcl_jax.evaluation import protocols
+from boostcl_jax.images.sets import ImageSet
 from tests import synthetic
 
 

@@ -1,1 +1,0 @@
-"""From files to batches of pixels: decoding, folders, benchmarks and a prefetching loader. No JAX here."""

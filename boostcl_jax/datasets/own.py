@@ -1,0 +1,164 @@
+"""A user's own benchmark: a folder with a SOURCE for each split, or one table with a column of splits."""
+
+import logging
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from boostcl_jax.errors import UserError
+from boostcl_jax.images.sets import Dataset, ImageSet
+from boostcl_jax.sources.folders import entries, is_table, only_subfolders, read_class_folder
+from boostcl_jax.sources.labelled import by_class, label_rows
+from boostcl_jax.sources.names import cell_value, folded, near_pairs
+from boostcl_jax.sources.splits import Split, find_splits, split_of
+from boostcl_jax.sources.tables import Row, read_rows, refuse_rows
+
+_Labelled = tuple[list[str], ImageSet]
+_LAYOUT = "It needs train/CLASS/IMAGE and test/CLASS/IMAGE, or the tables train.csv and test.csv."
+_OR_VALIDATION = "Or set data.validation, to test on a share of the training images."
+
+_log = logging.getLogger(__name__)
+
+
+def read_own(source: Path, *, with_test: bool) -> Dataset:
+    """Reads a folder of splits, or a table with the columns `path`, `label` and `split`.
+
+    Args:
+        source: The folder or table.
+        with_test: Read the test split too. A validation split stands in for a missing one. It may lack classes of the
+            training split, but may have no others.
+    """
+    (names, train), held_out = (_from_table if is_table(source) else _from_folder)(source, with_test)
+    if pairs := sorted({*near_pairs(names), *near_pairs(names, key=cell_value)}):
+        listed = ", ".join(f"{name!r} and {other!r}" for name, other in pairs)
+        _log.warning(
+            "These stay different classes of %s: %s. If a pair is one class, give it one name.", source, listed
+        )
+    if len(names) == 1:
+        _log.warning("%s has just one class, %r. If that folder holds the classes, move them up.", source, names[0])
+    if held_out is None:
+        return Dataset(names, train, train.subset([]))
+    test_names, test = held_out
+    if unknown := sorted(set(test_names) - set(names)):
+        near = "".join(f", where train/ has {name!r}" for name in names if folded(name) == folded(unknown[0]))
+        raise UserError(
+            f"{source} has {len(unknown)} class(es) in test/ that train/ lacks, such as {unknown[0]!r}{near}. "
+            "Name each class the same in both."
+        )
+    if untested := sorted(set(names) - set(test_names)):
+        _log.warning("%d class(es) of %s have no test images, such as %r.", len(untested), source, untested[0])
+    labels = np.array([names.index(name) for name in test_names])[test.labels]
+    return Dataset(names, train, ImageSet(test.images, labels))
+
+
+def without_empty_files(dataset: Dataset) -> Dataset:
+    """Leaves out the image files of no bytes, with a warning for each."""
+    return Dataset(dataset.class_names, _without_empty_files(dataset.train), _without_empty_files(dataset.test))
+
+
+def _without_empty_files(images: ImageSet) -> ImageSet:
+    paths = [Path(str(image)) for image in images.images]
+    empty = np.array([path.is_file() and not path.stat().st_size for path in paths], bool)
+    empty &= np.isin(images.labels, images.labels[~empty])  # A class of nothing else is a failed copy, to be refused.
+    for row in np.flatnonzero(empty):
+        _log.warning("Left out %s, which is empty.", paths[row])
+    return images.subset(~empty)
+
+
+def _from_folder(folder: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
+    splits = _splits_in(folder)
+    train = _read_split(_only(splits["train"]), known=())
+    if not with_test:
+        return train, None
+    if "validation" in splits and not any(map(_has_labels, splits.get("test", []))):
+        splits.pop("test", None)  # A competition keeps the labels of its test images secret.
+    if (split := _test_split(folder, splits)) is None:
+        raise UserError(f"{folder} has no test/ folder. {_LAYOUT} {_OR_VALIDATION}")
+    return train, _read_split(_only(splits[split]), known=train[0])
+
+
+def _splits_in(folder: Path) -> dict[Split, list[Path]]:
+    """The class folders or tables of each split, here or in a folder that is alone here."""
+    listing = entries(folder)
+    folders = {path.name: path for path in listing if os.path.isdir(path)}
+    tables = {path.stem: path for path in listing if is_table(path)}
+    splits = {split: [folders[name] for name in names] for split, names in find_splits(folders).items()}
+    for split, names in find_splits(tables).items():
+        # Beside train.csv, a train/ without class folders holds that table's images.
+        if not any(map(_subfolders, splits.get(split, []))):
+            splits[split] = [tables[name] for name in names]
+    if "train" in splits:
+        return splits
+    if len(folders) == 1 and not splits and not os.path.islink(only := next(iter(folders.values()))):
+        return _splits_in(only)
+    raise UserError(f"{folder} has no train/ folder. {_LAYOUT}")
+
+
+def _only(paths: list[Path]) -> Path:
+    if len(paths) > 1:
+        raise UserError(f"Both {paths[0]} and {paths[1]} may be the split to read. Move or rename one.")
+    return paths[0]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return list(filter(os.path.isdir, entries(folder)))
+
+
+def _source_in(split: Path, known: Collection[str] = ()) -> Path:
+    """The class folder or table that a split is, or encloses: train/train/, train/images/, train/_annotations.csv."""
+    if is_table(split):
+        return split
+    match _subfolders(split), list(filter(is_table, entries(split))):
+        case [], [table]:
+            return table
+        case [only], _ if only.name not in known and only_subfolders(split) and not only.is_symlink():
+            if only.name == split.name or only_subfolders(only):
+                return _source_in(only, known)
+    return split
+
+
+def _has_labels(split: Path) -> bool:
+    source = _source_in(split)
+    return is_table(source) or bool(_subfolders(source))
+
+
+def _read_split(split: Path, known: Collection[str]) -> _Labelled:
+    """`known` are the training split's classes, and none if this is that split."""
+    if (path := _source_in(split, known)) != split:
+        _log.info("The split %s is read from %s.", split, path)
+    if is_table(path):
+        return by_class(*label_rows(path, read_rows(path), {}, known))
+    # `train` has no --same, and a split cannot be mistaken for more splits: its folders are classes.
+    return read_class_folder(path, meant={*known, *(entry.name for entry in entries(path))}, allow_empty=bool(known))
+
+
+def _from_table(table: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
+    rows: dict[Split, list[Row]] = {}
+    problems = []
+    for row in read_rows(table):
+        cell = row.cells.get("split", "train")
+        if found := split_of(cell):
+            rows.setdefault(found[0], []).append(row)
+        else:
+            problems.append((row.number, f"the split is {cell!r}, not train, validation or test"))
+    refuse_rows(table, problems)
+    if "train" not in rows:
+        raise UserError(f"No row of {table} has the split train. Mark the images to learn from.")
+    train = by_class(*label_rows(table, rows["train"], {}))
+    if not with_test:
+        return train, None
+    if (split := _test_split(table, rows)) is None:
+        raise UserError(f"No row of {table} says test in a column named split. Mark some that way. {_OR_VALIDATION}")
+    learned = {os.path.realpath(row.image): row.number for row in rows["train"]}
+    leaks = ((row.number, learned.get(os.path.realpath(row.image))) for row in rows[split])
+    refuse_rows(table, [(number, f"row {other} trains on this test image") for number, other in leaks if other])
+    return train, by_class(*label_rows(table, rows[split], {}, train[0]))
+
+
+def _test_split(source: Path, splits: Collection[Split]) -> Split | None:
+    if "test" not in splits and "validation" in splits:
+        _log.warning("%s has no labelled test split, so its validation split is tested on.", source)
+        return "validation"
+    return "test" if "test" in splits else None

@@ -1,0 +1,1 @@
+"""Estimates of memory, disk and speed, and the doctor's checks."""

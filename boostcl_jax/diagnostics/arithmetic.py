@@ -1,0 +1,51 @@
+"""The checks of the devices' arithmetic, each against float64 on the host."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boostcl_jax.diagnostics.findings import FAILED, Finding
+from boostcl_jax.heads import projection, xla
+from boostcl_jax.heads.ridge import Ridge
+from boostcl_jax.runtime.context import Moments
+
+PRODUCT_ERROR = 1e-5  # float32 gives about 3e-7, TF32 3e-4 and bfloat16 2e-3
+HEAD_ERROR = 1e-3
+ON_THE_HOST = "--config.head.kernels=blas --config.head.schedule=sequential"
+MEND = f"Unset NVIDIA_TF32_OVERRIDE and XLA_FLAGS, or solve the head on the host with {ON_THE_HOST}."
+
+
+def precision(kernels: str) -> Finding:
+    """Every device multiplies in float32 when the head asks it to. Its default serves the backbone, and may be less."""
+    left, right = np.random.RandomState(0).standard_normal((2, 256, 256)).astype(np.float32)
+    exact = left.astype(np.float64) @ right
+    placed = [jax.device_put((left, right), device) for device in jax.local_devices()]
+    asked, default = (float(np.max([_error(f(*pair), exact) for pair in placed])) for f in (xla.matmul, jnp.matmul))
+    facts = {"head_error": asked, "default_error": default}
+    summary = f"Products err by {asked:.0e} at the head's precision, and by {default:.0e} at the default."
+    if kernels == "blas" or asked < PRODUCT_ERROR:
+        return Finding(summary, facts=facts)
+    return Finding(f"{summary} The head needs float32.", FAILED, MEND, facts)
+
+
+def head(kernels: str, schedule: str) -> Finding:
+    """A small ridge head, with a view for each device, learns two tasks as one solve in float64 does."""
+    rng, dim, width, classes = np.random.RandomState(0), 64, 384, 10
+    labels = np.repeat(np.arange(classes), 50)
+    features = (rng.standard_normal((classes, dim))[labels] + rng.standard_normal((len(labels), dim))).astype("f4")
+    ridge = Ridge(jax.local_device_count(), width, shrinkage=0.0, ridge=300.0, schedule=schedule, kernels=kernels)
+    state, ledger = ridge.init(dim), dict[int, Moments]()
+    for task in np.split(np.arange(len(labels)), 2):
+        state, _ = ridge.update(state, features[task], labels[task], ledger)
+
+    z = np.maximum(features.astype(np.float64) @ projection.draw(ridge.seed, ridge.views, dim, width), 0)
+    exact = np.linalg.solve(z.mT @ z + state.ridges[-1] * np.eye(width), z.mT @ np.eye(classes)[labels])
+    error = float(np.max(list(map(_error, state.weights, exact))))
+    summary, facts = f"The ridge head's weights are within {error:.0e} of float64's.", {"error": error}
+    if error < HEAD_ERROR:
+        return Finding(summary, facts=facts)
+    return Finding(f"The ridge head's weights are {error:.0e} away from float64's.", FAILED, MEND, facts)
+
+
+def _error(found: jax.Array | np.ndarray, exact: np.ndarray) -> float:
+    return float(np.linalg.norm(np.asarray(found) - exact) / np.linalg.norm(exact))

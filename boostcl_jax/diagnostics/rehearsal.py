@@ -1,0 +1,130 @@
+"""The checks of the run that a config describes: each does a little of what `train` would do, and keeps nothing."""
+
+import hashlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from humanize import naturalsize
+from ml_collections import ConfigDict
+
+from boostcl_jax import config, model
+from boostcl_jax.backbones.backbone import fastest_dtype
+from boostcl_jax.config import keys
+from boostcl_jax.diagnostics import budget
+from boostcl_jax.diagnostics.findings import FAILED, Finding, refusal
+from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation import protocols, run_plan
+from boostcl_jax.images.decoding import UnreadableImage
+from boostcl_jax.images.loader import decoded
+from boostcl_jax.images.sets import ImageSet, joined
+from boostcl_jax.learning.method import Method
+from boostcl_jax.runtime import devices
+from boostcl_jax.runtime.hosts import Hosts
+from boostcl_jax.storage.record import Record
+from boostcl_jax.storage.store import Store
+
+READING = 5.0  # the seconds for which images are decoded; `train` reads all files before it begins
+
+
+class Rehearsal:
+    """A run's checks, in the order in which they build on one another. Each keeps what it loads for the later ones."""
+
+    def __init__(
+        self,
+        given: str | os.PathLike[str] | ConfigDict,
+        workdir: str | os.PathLike[str] | None,
+        overrides: Mapping[str, Any],
+        hosts: Hosts,
+    ) -> None:
+        self.given, self.workdir, self.overrides, self.hosts = given, workdir or "", overrides, hosts
+        self.settings = ConfigDict()
+        self.earlier: Record | None = None
+        self.method: Any = None
+
+    def config(self) -> Finding:
+        """The config and its overrides are valid. A fault of the workdir is left to the check of that."""
+        try:
+            self.settings, self.workdir = run_plan.planned(self.given, self.workdir, self.overrides)
+            self.earlier = run_plan.check_same_config(Store(self.workdir), self.settings)
+        except Exception:  # if it was the config's, it is raised again
+            with tempfile.TemporaryDirectory() as empty:
+                self.settings, _ = run_plan.planned(self.given, empty, self.overrides)
+            self.workdir = self.workdir or run_plan.default_workdir(self.given, self.settings.method)
+        summary = f"A run of {self.settings.method} on {self.settings.data.source or 'no data'}"
+        if self.earlier:
+            config.updated(self.settings, run_plan.as_begun(self.earlier, self.settings))
+            summary += f", which goes on after task {len(self.earlier.lessons)}"
+        own = (*keys.OPERATIONAL, "data.source", "backbone.name", "first_backbone.name")  # paths may differ
+        alike = {key: value for key, value in config.flatten(self.settings).items() if key not in own}
+        return Finding(f"{summary}.", alike=alike)
+
+    def weights(self) -> Finding:
+        """The backbones load, and the method can be built on them."""
+        if self.settings.backbone.dtype == "auto":  # by this host alone, as the others may be out of reach
+            self.settings.backbone.dtype = fastest_dtype()
+        blank = model.create(self.settings, self.hosts, self.earlier)
+        if self.earlier:
+            model.restore(Store(self.workdir), self.earlier, blank)
+        self.method = blank.method
+        backbones = dict.fromkeys(encoder.backbone for encoder in self.method.encoders.values())
+        summary = " and ".join(f"{one.name} at {one.image_size} px" for one in backbones)
+        digests = [one.sha256[:12] for one in backbones]
+        return Finding(f"Loaded {summary}.", facts={"sha256": digests}, alike={"the weights' SHA-256": digests})
+
+    def data(self) -> Finding:
+        """The data is there, and a random sample of its images can be decoded."""
+        self.benchmark = run_plan.load_data(self.settings)
+        self.steps = run_plan.steps_of(self.benchmark, self.settings.method)
+        if self.method:
+            protocols.check_domains(self.settings.method, self.method, self.steps)
+        names, tasks = self.benchmark.class_names, self.benchmark.tasks
+        images = joined([part for task in tasks for part in (task.train, task.test)])
+        read, problems = _sampled(images, self.hosts.index)
+        facts = {"classes": len(names), "tasks": len(tasks), "images": len(images), "decoded": read}
+        if problems:
+            summary = f"{len(problems)} of the {read} images tried cannot be read. {' '.join(problems[:3])}"
+            return Finding(summary, FAILED, "Mend or remove them. `boostcl train` lists all such files.", facts)
+        labels = hashlib.sha256(json.dumps(names).encode() + images.labels.tobytes()).hexdigest()[:12]
+        summary = f"{len(names)} classes in {len(tasks)} tasks; decoded {read} of {len(images)} images."
+        return Finding(summary, facts=facts, alike={"the number of images": len(images), "the labels' digest": labels})
+
+    def memory(self) -> Finding:
+        """The largest task fits in every host and device. Every host must call it."""
+        try:
+            self.method, self.needs = budget.fitted_to_run(
+                self.method, self.benchmark, self.steps, self.hosts, bool(self.earlier)
+            )
+        except UserError as error:  # on every host alike
+            return refusal(error)
+        there = [devices.host_memory()] + [devices.device_memory()] * bool(self.needs.device)
+        summary = f"Needs about {budget.described(self.needs)}, of {' and '.join(map(naturalsize, there))}."
+        return Finding(summary, facts={"host_bytes": int(self.needs.memory), "device_bytes": int(self.needs.device)})
+
+    def disk(self) -> Finding:
+        """The workdir has room for the checkpoints."""
+        store = Store(self.workdir)
+        needed = int(budget.disk_of(self.needs, self.steps, store))
+        free = budget.check_disk(needed, store)
+        room = "in the bucket" if free is None else f"of the {naturalsize(free)} that are free"
+        return Finding(f"Needs about {naturalsize(needed)} {room}.", facts={"bytes": needed, "free_bytes": free})
+
+    def first_task(self) -> tuple[Method, ImageSet]:
+        """Returns the method and what it learns first."""
+        return self.method, joined([task.train for task in self.steps[0]])
+
+
+def _sampled(images: ImageSet, seed: int) -> tuple[int, list[str]]:
+    """The number of images that were decoded in the time allowed, and why any of them could not be."""
+    order, deadline = np.random.default_rng(seed).permutation(len(images)), time.monotonic() + READING
+    read, problems = 0, []
+    for _, image in decoded((images.images[row] for row in order.tolist()), least_side=1):
+        read += 1
+        problems += [str(image)] if isinstance(image, UnreadableImage) else []
+        if time.monotonic() > deadline:
+            break
+    return read, problems

@@ -1,0 +1,99 @@
+"""What a benchmark run will do: its config, its workdir, its data and its steps. `train` and `doctor` both ask."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from boostcl_jax import config, methods, model
+from boostcl_jax.config import keys
+from boostcl_jax.datasets.sources import Benchmark, Task, load_benchmark
+from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation import protocols
+from boostcl_jax.storage.record import Record
+from boostcl_jax.storage.store import Store
+
+
+def planned(
+    config: str | os.PathLike[str] | ConfigDict, workdir: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> tuple[ConfigDict, str | os.PathLike[str]]:
+    """Returns the resolved config and the workdir that these arguments of `train` stand for."""
+    settings = _resolved(config, overrides)
+    workdir = workdir or default_workdir(config, settings.method)
+    if "data.source" not in overrides:
+        store = Store(workdir)
+        began_on = store.record().config["data"]["source"] if store.current() else None
+        settings.data.source = protocols.chosen_source(settings.data, began_on)
+    return settings, workdir
+
+
+def default_workdir(config: str | os.PathLike[str] | ConfigDict, method: str) -> str:
+    """Returns runs/CONFIG-METHOD."""
+    name = "config" if isinstance(config, ConfigDict | Mapping) else Path(_name_and_method(config)[0]).stem
+    return f"runs/{name}-{method}"
+
+
+def load_data(settings: ConfigDict) -> Benchmark:
+    """Returns the tasks that a config's `data` keys describe."""
+    data = settings.data
+    if not data.source:
+        raise UserError("This config names no data. Add --config.data.source=FOLDER, with train/ and test/ inside.")
+    return load_benchmark(**{key: data[key] for key in keys.BENCHMARK})
+
+
+def steps_of(benchmark: Benchmark, method: str) -> list[list[Task]]:
+    """Returns the tasks that a method learns in each step: one, or all at once."""
+    return [benchmark.tasks] if methods.recipe(method).all_at_once else [[task] for task in benchmark.tasks]
+
+
+def check_same_config(store: Store, settings: ConfigDict) -> Record | None:
+    """Returns the record of the run that the workdir holds, if any, and refuses a run with another config."""
+    if not store.current():
+        return None
+    record = store.record()
+    if any(lesson.command != "train" for lesson in record.lessons):
+        raise UserError(
+            f"{store.path} holds a model that `learn` has added to, or a corrected one. Choose another --workdir."
+        )
+    stored = config.resolved(model.settings_of(record), {})
+    if changed := config.differences(stored, settings, ignore=(*keys.OPERATIONAL, *as_begun(record, settings))):
+        raise UserError(
+            f"{store.path} holds a run with another config: {'; '.join(changed)}. Choose another --workdir."
+        )
+    return record
+
+
+def as_begun(record: Record, settings: ConfigDict) -> dict[str, Any]:
+    """Returns the values that a run keeps, although the `settings` that resume it say otherwise.
+
+    It reads its backbone as it began to, and in the arithmetic that "auto" came to. A run of an earlier release is
+    not touched by the defaults that have come since.
+    """
+    stored, kept = model.settings_of(record), ["backbone.legacy"]
+    if settings.backbone.dtype == "auto":
+        kept.append("backbone.dtype")
+    if stored.backbone.legacy:
+        kept.append("head.procedure")
+    is_default = settings.train.patch_dropout == config.defaults(settings.method).train.patch_dropout
+    if is_default and "patch_dropout" not in record.config["train"]:
+        kept.append("train.patch_dropout")
+    return {key: stored[key] for key in kept}
+
+
+def _resolved(given: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    if not isinstance(given, str | os.PathLike | ConfigDict | Mapping):
+        raise UserError(f"The config is {given!r}. Pass a shipped one's name, a Python file or a ConfigDict.")
+    if "method" in overrides:
+        name = "CONFIG" if isinstance(given, ConfigDict | Mapping) else _name_and_method(given)[0]
+        raise UserError(f"The method goes after the config's name: --config {name}:{overrides['method']}.")
+    loaded = (
+        config.completed(given) if isinstance(given, ConfigDict | Mapping) else config.load(*_name_and_method(given))
+    )
+    return config.resolved(loaded, overrides)
+
+
+def _name_and_method(given: str | os.PathLike[str]) -> tuple[str, str]:
+    name, _, method = os.fspath(given).rpartition(":")
+    return (name, method) if name and not method.endswith(".py") else (os.fspath(given), "")

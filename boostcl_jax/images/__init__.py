@@ -1,0 +1,1 @@
+"""From a file to pixels on a device: decoding, views and loading."""

@@ -1,0 +1,229 @@
+"""Open images as people have them, and return what a clean, upright RGB copy would hold."""
+
+import contextlib
+import io
+import os
+import stat
+import struct
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+
+from boostcl_jax.errors import UserError
+from boostcl_jax.images.colour import to_rgb
+from boostcl_jax.images.repairs import with_end_marker, without_metadata, without_padding
+
+ImageLike: TypeAlias = str | os.PathLike | bytes | Image.Image | np.ndarray
+"""An image as a path, as the bytes of its file, as a PIL image, or as a uint8 array."""
+
+MAX_PIXELS = 250_000_000
+"""Larger images are refused before they are decoded. A 200-megapixel camera stays below this."""
+
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+# `Image.open` applies Pillow's pixel limit, which is below what cameras and scanners write and can be raised only for
+# the whole process. So their formats are opened by Pillow's class for each.
+_LARGE_FORMATS: dict[bytes | tuple[bytes, ...], Callable[[IO[bytes]], Image.Image]] = {
+    _JPEG: JpegImagePlugin.JpegImageFile,
+    _PNG: PngImagePlugin.PngImageFile,
+    (b"II", b"MM"): TiffImagePlugin.TiffImageFile,
+}
+# Pillow knows more formats, but some of them run outside programs or decode while they open.
+_OTHER_FORMATS = ("BMP", "GIF", "PPM", "WEBP", "JPEG2000", "AVIF")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
+_MALFORMED = (SyntaxError, IndexError, TypeError, struct.error)  # How Pillow's parsers give up.
+
+# A caller's lazily opened image has one file position, and may reach several threads at once.
+_CALLERS_IMAGES = threading.Lock()
+
+
+class UnreadableImage(UserError):
+    """An image cannot be decoded. The message names the file and the reason."""
+
+
+def several(images: Any) -> Iterator[ImageLike]:
+    """Returns a program's images one by one, with text as paths and arrays of any library as NumPy's.
+
+    Raises:
+        UserError: It is one image, which would be taken apart, or no collection of images.
+    """
+    if images is None or isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise UserError("Pass a list of images, even for one: [image].")
+    if hasattr(images, "__dlpack__"):
+        images = np.asarray(images)
+        if images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in (1, 3, 4)):
+            raise UserError(f"An array of shape {images.shape} is one image. Pass a list of images: [image].")
+        if images.ndim == 3 and len(images) == 3:
+            raise UserError(
+                f"An array of shape {images.shape} may be one image with its channels first, or three grey ones. "
+                "Pass [np.moveaxis(array, 0, -1)] for one, or list(array) for three."
+            )
+    return map(_as_image, column(images, "images"))
+
+
+def column(values: Any, what: str) -> Iterable[Any]:
+    """Returns values of which there is one for each image. Refuses what would yield headings, keys or letters."""
+    if hasattr(values, "columns"):
+        if len(values.columns) != 1:
+            raise UserError(f"The {what} are a table of {len(values.columns)} columns. Pass one column of it.")
+        return values[values.columns[0]]
+    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+        raise UserError(f"Pass the {what} as a list or one column of a table, not as {type(values).__name__}.")
+    return values
+
+
+def decode(image: ImageLike, least_side: int | None = None) -> Image.Image:
+    """Returns a new, upright, 8-bit RGB image without metadata. It is safe to call from any thread.
+
+    Args:
+        image: The image.
+        least_side: If given, a JPEG file is decoded at a half, a quarter or an eighth of its size, which is several
+            times as fast, provided that its sides keep this many pixels.
+
+    Raises:
+        UnreadableImage: The image is missing, damaged, too large, or in no supported format.
+    """
+    try:
+        return _decode(image, least_side)
+    except MemoryError:
+        raise
+    except Exception as error:  # Damaged files make decoders raise nearly anything.
+        reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+        raise UnreadableImage(f"Cannot read {_describe(image)}: {reason}") from error
+
+
+def _decode(image: ImageLike, least_side: int | None) -> Image.Image:
+    if isinstance(image, np.ndarray):
+        return _clean(_from_array(image))
+    if isinstance(image, Image.Image):
+        with _CALLERS_IMAGES:
+            return _clean(image)
+    with _stream(image) as whole:
+        stream = without_padding(whole) if whole.read(3) == _JPEG else whole
+        stream.seek(0)
+        try:
+            return _read(stream, least_side)
+        except (OSError, ValueError):
+            if (mended := _read_mended(stream, least_side)) is None:
+                raise
+            return mended
+
+
+def _as_image(image: Any) -> Any:
+    if isinstance(image, str):
+        return Path(image)
+    return np.asarray(image) if hasattr(image, "__array__") and not isinstance(image, Image.Image | bytes) else image
+
+
+def _describe(image: ImageLike) -> str:
+    if isinstance(image, str | os.PathLike):
+        return os.fsdecode(image)
+    if isinstance(image, np.ndarray):
+        return f"an array of shape {image.shape}"
+    if isinstance(image, bytes):
+        return f"an encoded image of {len(image)} bytes"
+    return getattr(image, "filename", "") or f"an object of type {type(image).__name__}"
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.dtype != np.uint8:
+        raise ValueError(f"its dtype is {array.dtype}; scale it to 0..255 and convert it to uint8")
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise ValueError("pass height x width, or height x width x 1, 3 or 4 channels")
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+def _stream(source: str | os.PathLike | bytes) -> IO[bytes]:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError("pass a path, encoded bytes, a PIL image or a uint8 array")
+    if os.path.islink(source) and not os.path.exists(source):
+        raise ValueError(f"it is a broken link to {os.readlink(os.fsdecode(source))}")
+    if stat.S_IFMT(os.stat(source).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise ValueError("it is not a regular file")  # Opening a pipe would wait for ever.
+    return open(source, "rb")
+
+
+def _read(stream: IO[bytes], least_side: int | None = None) -> Image.Image:
+    header = stream.read(32)
+    stream.seek(0)
+    picture = _open(stream, header)
+    _check_size(*picture.size)
+    if least_side:
+        picture.draft(None, (least_side, least_side))
+    return _clean(picture, png_depth=header[24] if header.startswith(_PNG) and header[24:] else None)
+
+
+def _read_mended(stream: IO[bytes], least_side: int | None) -> Image.Image | None:
+    """The picture of a file that Pillow refused, if only a JPEG's end marker or a PNG's metadata was at fault."""
+    stream.seek(0)
+    start = stream.read(4)
+    if start.startswith(_JPEG):
+        with contextlib.suppress(OSError, ValueError):  # The first error is the one to report.
+            whole = with_end_marker(start + stream.read(), lambda data: _read(io.BytesIO(data)))
+            return None if whole is None else _read(io.BytesIO(whole), least_side)
+    return _read(io.BytesIO(without_metadata(start + stream.read()))) if start == _PNG else None
+
+
+def _open(stream: IO[bytes], header: bytes) -> Image.Image:
+    if not header:
+        raise ValueError("the file is empty")
+    try:
+        for signature, image_class in _LARGE_FORMATS.items():
+            if header.startswith(signature):
+                return image_class(stream)
+        return Image.open(stream, formats=_OTHER_FORMATS)
+    except (UnidentifiedImageError, *_MALFORMED):
+        if header[4:8] == b"ftyp" and header[8:12] in _HEIF_BRANDS:
+            return _open_heif(stream)
+        raise ValueError("it is damaged, or not an image in a supported format") from None
+
+
+def _open_heif(stream: IO[bytes]) -> Image.Image:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise ValueError('HEIC needs an extra; run pip install ".[heic]"') from None
+    stream.seek(0)
+    return pillow_heif.HeifImageFile(stream)
+
+
+def _clean(picture: Image.Image, png_depth: int | None = None) -> Image.Image:
+    _check_size(*picture.size)
+    _reserve_large_tiff(picture)
+    rgb = to_rgb(picture, png_depth)
+    # Only the orientation is handed on: `exif_transpose` writes all tags again, and fails on damaged ones. It is asked
+    # for after loading, because TIFF and HEIC turn themselves as they load.
+    rgb.info = {}
+    if (orientation := _orientation(picture)) != 1:
+        rgb.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(rgb, in_place=True)
+    return rgb
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height == 0:
+        raise ValueError("it has no pixels")
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} pixels is above the limit of {MAX_PIXELS:,}; scale it down")
+
+
+def _reserve_large_tiff(picture: Image.Image) -> None:
+    """The TIFF plugin applies Pillow's limit once more when it allocates, unless the memory is there."""
+    limit = Image.MAX_IMAGE_PIXELS or MAX_PIXELS
+    unloaded = isinstance(picture, TiffImagePlugin.TiffImageFile) and picture.tile
+    if unloaded and picture.width * picture.height > limit:
+        tags = picture.getexif()
+        stored_size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+        picture.im = Image.new(picture.mode, stored_size).im
+
+
+def _orientation(picture: Image.Image) -> int:
+    try:
+        return picture.getexif().get(ExifTags.Base.Orientation, 1)
+    except (*_MALFORMED, ValueError):
+        return 1  # Viewers show a picture whose metadata is damaged, and so do we.

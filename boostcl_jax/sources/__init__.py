@@ -1,0 +1,1 @@
+"""A user's labelled images: class folders, tables and images in memory."""

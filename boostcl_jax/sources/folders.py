@@ -1,0 +1,235 @@
+"""Find images on disk, and read a folder that holds one subfolder per class."""
+
+import contextlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from boostcl_jax.errors import UserError
+from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.sources.clutter import is_clutter, may_be_clutter
+from boostcl_jax.sources.names import composed, same_flags
+from boostcl_jax.sources.splits import find_splits, split_of
+
+IMAGE_EXTENSIONS = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
+    | {".heic", ".heif", ".hif", ".avif", ".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".pnm"}
+)
+TABLE_EXTENSIONS = frozenset({".csv", ".tsv", ".tab"})
+_GENERIC_NAMES = frozenset({"images", "image", "imgs", "img", "photos", "pictures", "files", "data"})
+_LAYOUT = "Give each class a subfolder of its images: FOLDER/CLASS/IMAGE."
+
+_log = logging.getLogger(__name__)
+
+
+def find_images(paths: Iterable[str | os.PathLike]) -> Iterator[Path]:
+    """Yields the images under each path in turn, sorted by name within a folder, and logs what it passed over.
+
+    A path that is not a folder is yielded whatever it is, so that decoding it reports what is wrong.
+    """
+    passed: list[Path] = []
+    for path in map(Path, paths):
+        if os.path.isdir(path):
+            yield from _walk(path, frozenset(path.resolve().parents), passed)
+        else:
+            yield path
+    _report(passed)
+
+
+def read_class_folder(
+    folder: str | os.PathLike, *, meant: Collection[str] = (), allow_empty: bool = False
+) -> tuple[list[str], ImageSet]:
+    """Lists FOLDER/CLASS/**/IMAGE, and logs what it passed over. No image is opened.
+
+    Args:
+        folder: The folder that holds the class folders.
+        meant: Names that are certainly classes, though their folders may look like splits or like an enclosing folder.
+        allow_empty: Leave out a class without images, instead of refusing it.
+
+    Returns:
+        The sorted class names, and the images' paths with labels that index the names.
+
+    Raises:
+        UserError: The layout is another one. The message names the folder to pass, if there is one.
+    """
+    root = Path(folder)
+    class_folders, passed = _top_level(root, meant)
+    above = frozenset({root.resolve(), *root.resolve().parents})
+    images: dict[str, list[Path]] = {}
+    for class_folder in class_folders:
+        images.setdefault(_name(class_folder), []).extend(_walk(class_folder, above, passed))
+    _report(passed)
+
+    names = sorted(name for name in images if images[name])
+    if (empty := [path for path in class_folders if not images[_name(path)]]) and not (allow_empty and names):
+        raise UserError(f"No images in {_some(empty)}. Add images to each class folder, or remove it.{_hint(passed)}")
+    if len(class_folders) == 1 and names[0] not in meant:
+        _check_not_enclosing(class_folders[0], images[names[0]])
+        generic = names[0].lower() in _GENERIC_NAMES or split_of(names[0])
+        if generic and (hint := _hint(path for path in passed if path.parent == root)):
+            raise UserError(
+                f"{root} holds one folder of images and a table.{hint} "
+                f"If the folder is one class, add {same_flags([(names[0], names[0])])}."
+            )
+    _warn_of_doubtful(root, (path for name in names for path in images[name]), meant)
+    labels = np.repeat(np.arange(len(names)), [len(images[name]) for name in names])
+    return names, ImageSet([path for name in names for path in images[name]], labels)
+
+
+def subfolder(folder: Path, name: str) -> Path | None:
+    """Returns the subfolder of this lower-case name, in whatever case it is spelled."""
+    return next((path for path in entries(folder) if path.name.lower() == name and path.is_dir()), None)
+
+
+def is_table(path: Path) -> bool:
+    """Says whether this is a file with the extension of a CSV or TSV table."""
+    return path.suffix.lower() in TABLE_EXTENSIONS and os.path.isfile(path)
+
+
+def entries(folder: Path) -> list[Path]:
+    """Returns a folder's files and subfolders, sorted by name and without clutter."""
+    return [path for path in _listing(folder) if not is_clutter(path.name)]
+
+
+def only_subfolders(folder: Path) -> list[Path]:
+    """Returns the subfolders of a folder that holds no image directly, and none for any other folder."""
+    with contextlib.suppress(UserError):  # Reading its images reports a folder that cannot be listed.
+        if not any(map(_is_image, listing := entries(folder))):
+            return list(filter(os.path.isdir, listing))
+    return []
+
+
+def _top_level(root: Path, meant: Collection[str]) -> tuple[list[Path], list[Path]]:
+    """The class folders and whatever lies beside them, once the layout is known to be right."""
+    listing = _listing(root)
+    folders = [path for path in listing if os.path.isdir(path) and not is_clutter(path.name)]
+    others = sorted(set(listing) - set(folders))
+    _check_not_splits(root, folders, meant)
+    if len(folders) > 1:
+        _check_not_batches(root, folders, meant)
+    if loose := list(filter(_is_image, others)):
+        raise UserError(
+            f"Images lie directly in {root}, so they have no class: {_some(loose)}. {_LAYOUT}{_hint(others)}"
+        )
+    if not folders:
+        raise UserError(f"{root} holds no classes. {_LAYOUT}{_hint(others)}")
+    return folders, others
+
+
+def _check_not_splits(root: Path, folders: Sequence[Path], meant: Collection[str]) -> None:
+    """Refuses folders that are named as splits. Without a training split or subfolders, such names are just words."""
+    found = find_splits(path.name for path in folders)
+    splits = [names[0] for names in found.values()]
+    if len(splits) < 2 or all(composed(name) in meant for name in splits):
+        return
+    if "train" in found or any(only_subfolders(root / name) for name in splits):
+        raise UserError(
+            f"{root} holds the splits {splits[0]}/ and {splits[1]}/, not classes. "
+            f"Pass {root / splits[0]} to learn, or {root / splits[1]} to evaluate. "
+            f"If they are classes, add {same_flags([(name, name) for name in splits])}."
+        )
+
+
+def _check_not_batches(root: Path, folders: Sequence[Path], meant: Collection[str]) -> None:
+    """Refuses folders whose subfolders are the classes: known ones, or ones that a split shares with another folder."""
+    inner = {path: set(map(_name, only_subfolders(path))) for path in folders if _name(path) not in meant}
+    counts = Counter(name for names in inner.values() for name in names)
+    splits = [path for path in inner if split_of(path.name)]
+    shared = {name for path in splits for name in inner[path] if counts[name] > 1}
+    if len(shared) == len(splits) == 1:  # train/images/ beside bus/images/ are two vehicles.
+        shared = set()
+    if classes := shared | (counts.keys() & meant):
+        batches = [path for path in inner if inner[path] & classes]
+        first = min(batches, key=lambda path: "train" not in path.name.lower())
+        raise UserError(
+            f"{root} holds splits or batches ({_some([path.name for path in batches])}), whose subfolders seem to be "
+            f"the classes ({_some(sorted(classes))}). Pass {first} or another of them, one at a time. "
+            f"If they are classes, add {same_flags([(_name(path), _name(path)) for path in batches])}."
+        )
+
+
+def _check_not_enclosing(only: Path, images: Sequence[Path]) -> None:
+    """Refuses a lone class whose images are sorted into subfolders, as unpacking an archive leaves a dataset."""
+    inner = Path(os.path.commonpath([path.parent for path in images]))
+    nested = [path.relative_to(inner).parts[0] for path in images if path.parent != inner]
+    if len(set(nested)) < 2 or 2 * len(nested) <= len(images):
+        if inner == only:
+            return
+        inner, nested = inner.parent, [inner.name]
+    raise UserError(
+        f"{only.parent} holds only {only.name}/, which seems to enclose the classes ({_some(sorted(set(nested)))}). "
+        f"Pass {inner} instead. If it is one class, add {same_flags([(_name(only), _name(only))])}."
+    )
+
+
+def _walk(folder: Path, above: frozenset[Path], passed: list[Path]) -> Iterator[Path]:
+    """Every image under `folder`; the rest is added to `passed`. A link back to a folder `above` is not followed."""
+    real = folder.resolve()
+    if real in above:
+        return
+    try:
+        listing = _listing(folder)
+    except UserError:
+        yield folder  # It is then reported as unreadable, with the files that are, and the rest goes on.
+        return
+    for path in listing:
+        if os.path.isdir(path) and not is_clutter(path.name):
+            yield from _walk(path, above | {real}, passed)
+        elif _is_image(path):
+            yield path
+        else:
+            passed.append(path)
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        raise UserError(f"The folder {folder} does not exist. Check the path. {_LAYOUT}") from None
+    except NotADirectoryError:
+        raise UserError(f"{folder} is not a folder. {_LAYOUT}") from None
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
+    return [folder / name for name in sorted(names, key=lambda name: (composed(name), name))]
+
+
+def _report(passed: Sequence[Path]) -> None:
+    if others := [path for path in passed if not is_clutter(path.name)]:
+        _log.warning("Skipped %d file(s) without an image extension: %s", len(others), _some(others))
+    if clutter := [path for path in passed if is_clutter(path.name)]:
+        # What might have been taken for images comes first. A `.DS_Store` alone is not worth a warning.
+        notable = {path.name for path in clutter if path.suffix.lower() in IMAGE_EXTENSIONS or os.path.isdir(path)}
+        counts = sorted(Counter(path.name for path in clutter).most_common(), key=lambda item: item[0] not in notable)
+        listed = _some([f"{name!r} ({count})" for name, count in counts], shown=6)
+        level = logging.WARNING if notable else logging.INFO
+        _log.log(level, "Passed over %d hidden or system file(s) and folder(s): %s", len(clutter), listed)
+
+
+def _warn_of_doubtful(root: Path, images: Iterable[Path], meant: Collection[str]) -> None:
+    names = {name for path in images for name in path.parts[len(root.parts) :]}
+    if doubtful := sorted(name for name in names if may_be_clutter(name) and name not in meant):
+        _log.warning(
+            "The images of %s include %s, which a program may have left. If so, move that away.", root, _some(doubtful)
+        )
+
+
+def _hint(files: Iterable[Path]) -> str:
+    tables = (path for path in files if is_table(path) and not is_clutter(path.name))
+    return next((f" If {table} holds the labels, pass that instead." for table in tables), "")
+
+
+def _name(path: Path) -> str:
+    return composed(path.name)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_EXTENSIONS and not is_clutter(path.name)
+
+
+def _some(items: Sequence[object], shown: int = 3) -> str:
+    listed = ", ".join(map(str, items[:shown]))
+    return listed if len(items) <= shown else f"{listed} and {len(items) - shown} more"

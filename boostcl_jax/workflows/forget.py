@@ -1,0 +1,151 @@
+"""`forget`: take images or classes out of a stored model, in one atomic step that `rollback` undoes."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boostcl_jax.errors import UserError
+from boostcl_jax.images.decoding import several
+from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.model import Model
+from boostcl_jax.runtime.monitor import Monitor
+from boostcl_jax.sources.folders import IMAGE_EXTENSIONS, find_images
+from boostcl_jax.storage.generation import Seen
+from boostcl_jax.storage.store import Store
+from boostcl_jax.workflows.steps import check_images, sums
+from boostcl_jax.workflows.steps.check_images import Checked, Images
+from boostcl_jax.workflows.steps.classes import require_class
+
+
+def forget(
+    model: str | os.PathLike[str],
+    source: Images | None = None,
+    labels: Iterable[Any] | None = None,
+    *,
+    classes: Iterable[str] = (),
+    purge: bool = False,
+    inexact: bool = False,
+    same: Mapping[str, str] | None = None,
+    backbone: str | None = None,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    """Takes images or whole classes out of a model of plain sums, such as one of "lda".
+
+    Forgetting images gives the model that never saw them. Forgetting a class needs no images, and removes its name, its
+    mean and its images' digests. How its images varied around that mean stays in the scatter that all classes share.
+
+    Example:
+        ```python
+        forget("my-model", ["photos/rose/not-a-rose.jpg"])
+        forget("my-model", classes=["tulip"], purge=True)
+        ```
+
+    Args:
+        model: The model's folder.
+        source: A class folder or a table; or images, as files, folders of files, PIL images or arrays. Each must have
+            been learned, or nothing is done.
+        labels: Each image's class. Without them an image is forgotten under every class that it was learned as.
+        classes: Instead of images, the names of classes.
+        purge: Whether to delete the model's earlier generations too, so that nothing can bring the images back. It
+            cannot be undone. Given alone, it does just that, for a model of any method.
+        inexact: Whether to go ahead where the model learned in a rounding that cannot be repeated here, as int8's on
+            another CPU. That leaves a few percent of the images' features behind.
+        same: The model's class for each name in the source that is spelled another way.
+        backbone: Where the backbone's weights are, if they have moved.
+        verbose: Whether to show progress bars.
+
+    Returns:
+        The number of `images` forgotten, the classes that are `removed`, and the `classes` now.
+    """
+    store, names = (
+        Store(model),
+        list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes],
+    )
+    if (source is not None and names) or (source is None and not names and not purge):
+        raise UserError("Say what to forget: either images, or classes with --class NAME.")
+    store.record()
+    with store.writing():
+        record = store.record()
+        if source is None and not names:
+            store.purge()
+            return {"images": 0, "removed": [], "classes": record.classes}
+        before = sums.read(store, sums.opened(store, "forget", backbone))
+        if source is None:
+            after = before.renamed(dict.fromkeys((require_class(name, record) for name in names), None))
+        else:
+            if not inexact:
+                advice = "Forget them where they were learned, or add --inexact to leave that rounding behind."
+                sums.check_arithmetic(before.model, record.arithmetic, advice)
+            monitor = Monitor(verbose)
+            checked = _checked(source, labels, before.model, same, monitor)
+            after = before.minus(sums.of_images(before.model, checked, _learned(checked, before, store), monitor))
+        if not after.classes:
+            raise UserError(f"That is all that {store.path} has learned. To start again, delete the folder.")
+        images, kept = before.seen.total() - after.seen.total(), set(after.classes)
+        sums.commit(store, after, "forget", images, purge)
+    return {
+        "images": images,
+        "removed": [name for name in before.classes if name not in kept],
+        "classes": after.classes,
+    }
+
+
+def _checked(
+    source: Images, labels: Iterable[Any] | None, model: Model, same: Mapping[str, str] | None, monitor: Monitor
+) -> Checked:
+    """The images to forget. Those without a label get a blank one."""
+    if labels is not None or (isinstance(source, str | os.PathLike) and not _is_unlabelled(Path(source))):
+        names, images = check_images.read_labelled(source, labels, model.classes, same, distinct=True)
+    else:
+        given = [source] if isinstance(source, str | os.PathLike) else several(source)
+        found = [
+            one for item in given for one in (find_images([item]) if isinstance(item, str | os.PathLike) else [item])
+        ]
+        if not found:
+            raise UserError("There are no images among those to forget.")
+        names, images = [""], ImageSet(found, np.zeros(len(found)))
+    # A file that `learn` could not read was never learned, but one that the user names is meant.
+    skip = isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    return check_images.check(
+        names,
+        images,
+        model.method.encoders.values(),
+        skip_unreadable=skip,
+        monitor=monitor,
+        advice="Nothing was forgotten.",
+    )
+
+
+def _is_unlabelled(path: Path) -> bool:
+    """Whether a path is an image, or a folder in which images lie directly."""
+    return any(file.suffix.lower() in IMAGE_EXTENSIONS and not file.is_dir() for file in (path, *path.glob("[!.]*")))
+
+
+def _learned(checked: Checked, contents: sums.Contents, store: Store) -> Seen:
+    """What the model has seen of these images: under their label, or under any if that is no class of the model."""
+    learned, seen, classes, found = defaultdict(list), contents.seen, set(contents.classes), Seen()
+    for digest, name in seen:
+        learned[digest].append(name)
+    unknown, mislabelled = list[int](), list[int]()
+    for row, (digest, label) in enumerate(checked.keys):
+        names = [name for name in learned.get(digest, ()) if name == label or label not in classes]
+        found.update({(digest, name): seen[digest, name] for name in names if (digest, name) not in found})
+        if not names:
+            (mislabelled if digest in learned else unknown).append(row)
+    if unknown:
+        raise UserError(
+            f"{store.path} has never learned {len(unknown)} of these {len(checked.images)} images, or has forgotten "
+            f"them: {checked.describe(unknown)}. Nothing was forgotten. Give only images that it has learned."
+        )
+    if mislabelled:
+        digest, label = checked.keys[mislabelled[0]]
+        raise UserError(
+            f"{len(mislabelled)} of these images were learned under another class, the first as {learned[digest][0]!r} "
+            f"and not {label!r}: {checked.describe(mislabelled)}. Nothing was forgotten. Give them as they were "
+            "learned, or give the image files themselves."
+        )
+    return found

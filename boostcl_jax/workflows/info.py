@@ -1,0 +1,52 @@
+"""`info`: describe a stored model. It needs neither its backbone nor its method's package."""
+
+import os
+from collections import defaultdict
+from typing import Any
+
+from boostcl_jax.storage import export as exports
+from boostcl_jax.storage.arrays import Arrays
+from boostcl_jax.storage.record import Record
+from boostcl_jax.storage.store import Store
+
+
+def info(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """Describes a model or an export, and checks all that it stores, Gram matrices included.
+
+    Args:
+        model: Its folder.
+
+    Returns:
+        What `boostcl info --json` prints: `classes` in the order learned, `tasks`, `history`, `config` and more.
+
+    Raises:
+        DamagedModel: A file is missing, or is not as it was written.
+    """
+    store = Store(model)
+
+    def read() -> tuple[Record, Arrays]:
+        record, state = exports.read(store)
+        if not store.is_export():
+            store.latest().check()
+        return record, state
+
+    record, state = store.consistently(read)
+    history = [{"command": one.command, "images": one.images, "new_classes": one.new_classes} for one in record.lessons]
+    added = defaultdict(list)
+    for name, step in zip(record.classes, record.introduced, strict=True):
+        added[step].append(name)
+    revision = record.revisions.get("main")
+    return {
+        "kind": "export" if store.is_export() else "model",
+        "format_version": record.format_version,
+        "method": record.config["method"],
+        "package": record.package,
+        "backbone": {**record.config["backbone"], "sha256": record.backbones["main"], "revision": revision},
+        "classes": record.classes,
+        "tasks": record.tasks,
+        "history": [entry | {"classes": added[step]} for step, entry in enumerate(history)],
+        "arithmetic": record.arithmetic,
+        "remains": record.remains,
+        "state_bytes": sum(array.nbytes for array in state.values()),
+        "config": record.config,
+    }

@@ -1,0 +1,201 @@
+"""A user's images, read through once before any long work."""
+
+import functools
+import hashlib
+import itertools
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int, UInt8
+from PIL import Image
+
+from boostcl_jax.errors import UserError
+from boostcl_jax.features.encoder import Encoder
+from boostcl_jax.images.decoding import ImageLike, UnreadableImage
+from boostcl_jax.images.loader import decoded
+from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.images.spool import Spool
+from boostcl_jax.runtime.hosts import ALONE, Hosts
+from boostcl_jax.runtime.monitor import Monitor
+from boostcl_jax.sources import labelled
+from boostcl_jax.storage.generation import DIGEST_BYTES
+
+logger = logging.getLogger(__name__)
+
+
+Images = str | os.PathLike[str] | Iterable[ImageLike]
+"""A class folder or a table, or images that come with a list of their labels."""
+
+
+class Checked(NamedTuple):
+    """Labelled images that can all be read."""
+
+    names: list[str]  # of the classes, which the labels index
+    images: ImageSet
+    digests: list[bytes]  # of each image's pixels, however they were stored
+    positions: Int[np.ndarray, " n"]  # each image's place in `given`
+    given: Sequence[ImageLike]  # all images, as the user gave them
+
+    @property
+    def keys(self) -> list[tuple[bytes, str]]:
+        """Each image's digest and class name: what a model knows it by."""
+        return [(digest, self.names[label]) for digest, label in zip(self.digests, self.images.labels, strict=True)]
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for all the images with their classes, in any order."""
+        return _fingerprint(digest + os.fsencode(name) for digest, name in self.keys)
+
+    def subset(self, kept: Bool[np.ndarray, " n"]) -> "Checked":
+        """Returns only these images, and only the classes that then have any."""
+        images, digests = self.images.subset(kept), list(itertools.compress(self.digests, kept))
+        present, labels = np.unique(images.labels, return_inverse=True)
+        names = [self.names[label] for label in present]
+        return Checked(names, ImageSet(images.images, labels), digests, self.positions[kept], self.given)
+
+    def path(self, row: int) -> str | None:
+        """Returns the file of an image, or None if it came from memory."""
+        image = self.given[self.positions[row]]
+        return str(image) if isinstance(image, str | os.PathLike) else getattr(image, "filename", None) or None
+
+    def describe(self, rows: Sequence[int], shown: int = 3) -> str:
+        """Returns a phrase that names the first few of these images."""
+        listed = ", ".join(self.path(row) or f"image {self.positions[row]}" for row in rows[:shown])
+        return listed if len(rows) <= shown else f"{listed} and {len(rows) - shown} more"
+
+
+def read_labelled(
+    source: Images,
+    labels: Iterable[Any] | None,
+    known: Sequence[str],
+    same: Mapping[str, str] | None = None,
+    distinct: bool = False,
+) -> tuple[list[str], ImageSet]:
+    """Returns the class names and the images of a SOURCE, or of images with labels. No image is read.
+
+    A name that differs from a `known` one only by case, spaces or Unicode form is refused, unless `same` says which
+    class is meant, or `distinct` says that it is another.
+    """
+    if isinstance(source, str | os.PathLike):
+        if labels is not None:
+            raise UserError(
+                f"{source} is taken as a class folder or a table, which needs no labels. For one image, pass lists."
+            )
+        return labelled.read_source(source, same=same, distinct=distinct, known=known)
+    if labels is None:
+        raise UserError("These images have no labels. Pass a list of labels too, or a class folder or a table.")
+    return labelled.from_memory(source, labels, same=same, distinct=distinct, known=known)
+
+
+def check(
+    names: list[str],
+    images: ImageSet,
+    encoders: Collection[Encoder] = (),
+    *,
+    keep: bool = True,
+    skip_unreadable: bool = False,
+    hosts: Hosts = ALONE,
+    monitor: Monitor | None = None,
+    advice: str = "Mend or remove them, or add --skip-unreadable.",
+) -> Checked:
+    """Decodes every image, and names all unreadable ones: in one error, or in warnings if they are to be skipped.
+
+    Args:
+        names: The class names.
+        images: The images, whose labels index the names.
+        encoders: Those that will see the images. If they all take one uncropped view, they need not decode again.
+        keep: Whether that view is kept for them. It cannot serve where training will take other views.
+        skip_unreadable: Whether unreadable images are left out.
+        hosts: They share the work.
+        monitor: Shows the progress.
+        advice: What the error says to do.
+    """
+    views = {(encoder.backbone.image_size, encoder.crop) for encoder in encoders}
+    size, crop = min(views, default=(0, 0))
+    spool = Spool(images.images, size) if len(views) == 1 and crop == 1 and keep else None
+
+    def digest(row: int, image: Image.Image) -> bytes:
+        if spool:
+            spool.keep(row, image)
+        return hashlib.sha256(b"%dx%d" % image.size + image.tobytes()).digest()
+
+    least_side = max((encoder.least_side for encoder in encoders), default=None)
+    hashes, problems = _read(images, digest, least_side, hosts, monitor or Monitor())
+    if problems and not skip_unreadable:
+        raise _refusal(problems, len(images), advice)
+    for problem in problems:
+        logger.warning("Skipped. %s", problem)
+    digests, everyone = [row[:DIGEST_BYTES].tobytes() for row in hashes], np.arange(len(images))
+    kept = ImageSet(spool or images.images, images.labels)
+    checked = Checked(names, kept, digests, everyone, images.images).subset(hashes.max(axis=1) > 0)
+    if empty := sorted({names[label] for label in np.unique(images.labels)} - set(checked.names)):
+        raise UserError(f"No image of {', '.join(map(repr, empty))} can be read. Mend or remove these classes.")
+    return checked
+
+
+def class_fingerprints(checked: Checked) -> list[str]:
+    """Returns what a model of format 1 knows each class of a `learn` by: a hash of its name and its files' contents."""
+    files = defaultdict(list)
+    for row, (_, name) in enumerate(checked.keys):
+        if path := checked.path(row):
+            files[name].append(_file_digest(path) + os.fsencode(name))
+    return [_fingerprint(files[name]) for name in checked.names]
+
+
+def check_files(sets: Sequence[ImageSet], hosts: Hosts, monitor: Monitor) -> list[str]:
+    """Returns a fingerprint of each set's labels and files. Every unreadable file is named in one error.
+
+    A set whose images are no files of their own comes from a prepared dataset, and is not read.
+    """
+    fingerprints, problems = [], []
+    for images in sets:
+        hashes = np.zeros((len(images), 0), np.uint8)
+        if isinstance(images.images[0], str | os.PathLike):
+            hashes, found = _read(images, functools.partial(_digest_of_file, images), 1, hosts, monitor)
+            problems += found
+        entries = (b"%d:" % label + row.tobytes() for label, row in zip(images.labels, hashes, strict=True))
+        fingerprints.append(_fingerprint(entries))
+    if problems:
+        raise _refusal(problems, sum(map(len, sets)), "Mend or remove them.")
+    return fingerprints
+
+
+def _read(
+    images: ImageSet,
+    digest: Callable[[int, Image.Image], bytes],
+    least_side: int | None,
+    hosts: Hosts,
+    monitor: Monitor,
+) -> tuple[UInt8[np.ndarray, "n 32"], list[str]]:
+    """Each image's digest, or zeros if it cannot be decoded, and why those cannot. The hosts share the work."""
+    mine, found, problems = range(len(images))[hosts.share_of], [], []
+    with monitor.bar("reading", len(mine)) as bar:
+        for row, (_, image) in zip(mine, decoded((images.images[row] for row in mine), least_side), strict=True):
+            if isinstance(image, UnreadableImage):
+                problems.append(str(image))
+            found.append(bytes(32) if isinstance(image, UnreadableImage) else digest(row, image))
+            bar.update()
+    hashes = hosts.gather_shares(np.frombuffer(b"".join(found), np.uint8).reshape(-1, 32), len(images))
+    elsewhere = [row for row in np.flatnonzero(~hashes.any(axis=1)).tolist() if row % hosts.count != hosts.index]
+    return hashes, problems + [f"Cannot read {images.images[row]!s:.200}." for row in elsewhere]
+
+
+def _refusal(problems: list[str], files: int, advice: str) -> UserError:
+    return UserError("\n  ".join([f"{len(problems)} of {files} files cannot be read. {advice}", *problems]))
+
+
+def _fingerprint(entries: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(sorted(entries))).hexdigest()[:32]
+
+
+def _digest_of_file(images: ImageSet, row: int, _: Image.Image) -> bytes:
+    return _file_digest(images.images[row])
+
+
+def _file_digest(path: Any) -> bytes:
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

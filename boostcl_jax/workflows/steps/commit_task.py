@@ -1,0 +1,79 @@
+"""One task on its way into a stored model. `train` and `learn` both take this step."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from boostcl_jax import config
+from boostcl_jax.config.keys import OPERATIONAL
+from boostcl_jax.heads.protocol import HeldOut
+from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.learning import learner
+from boostcl_jax.model import Model
+from boostcl_jax.runtime.context import Context
+from boostcl_jax.runtime.monitor import Monitor
+from boostcl_jax.storage import arrays
+from boostcl_jax.storage.cache import WorkCache
+from boostcl_jax.storage.record import Lesson
+from boostcl_jax.storage.store import Store
+
+
+def commit_task(
+    store: Store,
+    model: Model,
+    data: ImageSet,
+    new_classes: list[str],
+    *,
+    command: str,
+    fingerprint: str,
+    monitor: Monitor,
+    class_fingerprints: Sequence[str] = (),
+    test: Callable[[learner.State, Context], dict[str, Any]] | None = None,
+    cache: WorkCache | None = None,
+    digests: Sequence[bytes] = (),
+) -> tuple[Model, HeldOut]:
+    """Learns `data`, tests the result if asked to, and commits both. The store must be open for writing.
+
+    If it writes in the background, the commit may still be under way on return.
+
+    Args:
+        store: Where the model is.
+        model: The model so far.
+        data: The task's images. Their labels index the model's classes, followed by the new ones.
+        new_classes: The names of the classes that it brings.
+        command: "train" or "learn".
+        fingerprint: Stands for the task's data, so that only the same task takes up its saved epochs.
+        monitor: Shows the progress.
+        class_fingerprints: Kept in the lesson as they are.
+        test: Scores the new state, for the lesson. If it raises, the model stays as it was.
+        cache: Shares training and backbone passes with other runs.
+        digests: Each image's digest, by which the model will know it again.
+
+    Returns:
+        The model after the task, and the main head's held-out scores.
+    """
+    record, tasks = model.record, len(model.record.lessons)
+    settings = {key: value for key, value in config.flatten(record.config).items() if key not in OPERATIONAL}
+    history = [lesson.fingerprint for lesson in record.lessons]
+    token = hashlib.sha256(json.dumps([settings, record.backbones, history, fingerprint], sort_keys=True).encode())
+    progress, saved_before = store.progress(token.hexdigest()[:16]), cache.saved_seconds if cache else 0.0
+    context = Context(store.hosts, monitor, lambda stage: store.ledger(tasks, stage), progress, cache)
+    seen = store.seen()
+
+    state, held_out = learner.learn_task(model.method, model.state, data, context)
+    scores = {}
+    if test:
+        with monitor.phase("evaluation"):
+            scores = test(state, context)
+    if cache:
+        monitor.seconds["reused"] = cache.saved_seconds - saved_before
+    lesson = Lesson(
+        command, len(data), len(new_classes), fingerprint, monitor.seconds, scores, list(class_fingerprints)
+    )
+    arithmetic = sorted({*record.arithmetic, model.method.for_learning().main.encoder.arithmetic})
+    record = replace(record, arithmetic=arithmetic).after(lesson, record.classes + new_classes)
+    seen.update(zip(digests, (record.classes[label] for label in data.labels), strict=False))
+    store.commit(record, arrays.flatten(state), seen)
+    return Model(model.method, state, record), held_out

@@ -1,0 +1,210 @@
+"""A benchmark run: learn each task, test on all so far, checkpoint, and write results.json."""
+
+import contextlib
+import copy
+import functools
+import hashlib
+import io
+import itertools
+import json
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from boostcl_jax import config, methods, model
+from boostcl_jax.datasets.sources import Benchmark, Task
+from boostcl_jax.diagnostics import budget
+from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation import benchmark_scores, protocols, run_plan
+from boostcl_jax.evaluation.results import summarise, task_metrics
+from boostcl_jax.images.sets import ImageSet, joined
+from boostcl_jax.learning import learner
+from boostcl_jax.learning.prediction import Cache, Predictor
+from boostcl_jax.runtime.context import Context
+from boostcl_jax.runtime.hosts import ALONE, Hosts
+from boostcl_jax.runtime.monitor import Callback, Monitor, tagged
+from boostcl_jax.storage import arrays, curves
+from boostcl_jax.storage.cache import WorkCache
+from boostcl_jax.storage.record import Record
+from boostcl_jax.storage.store import ANALYSIS, Store
+from boostcl_jax.workflows.steps import check_images, options
+from boostcl_jax.workflows.steps.commit_task import commit_task
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: str | os.PathLike[str] | ConfigDict,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+    reuse: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    """Runs a benchmark task by task, or what is left of it in `workdir`. The workdir is then a model too.
+
+    Example:
+        ```python
+        results = train("digits:ranpac", "runs/a", overrides={"seed": 1}, callback=print)
+        results["faa"]
+        ```
+
+    Args:
+        config: A shipped config's name or a Python file, either with an optional ":METHOD", or a ConfigDict, which
+            is not changed. Keys that a ConfigDict lacks take its method's defaults.
+        workdir: A folder or a gs:// path. By default it is runs/CONFIG-METHOD.
+        overrides: Config values by dotted key. A mistyped key is refused before any data is loaded.
+        callback: Receives a flat dict of numbers, always with `task`. After a training step it has `step` and the
+            loss, as "main stage/loss". After a task is committed it has `images`, and if the task is tested,
+            `accuracy`, `overall` and more.
+            It is called in that order and on the caller's thread, while the next task may have begun.
+        reuse: A local folder in which runs share the training and the backbone passes that they have in common.
+        verbose: Whether to show progress bars.
+
+    Returns:
+        The content of results.json.
+
+    Raises:
+        UserError: The config, the data or the workdir is at fault. Nothing has been learned.
+        NumericalError: A loss or a solve is not finite. The tasks before it are kept.
+    """
+    options.check(overrides, callback)
+    settings, workdir = run_plan.planned(config, workdir, overrides or {})
+    return run(settings, workdir, hosts=Hosts.of_run(), verbose=verbose, reuse=reuse, callback=callback)
+
+
+def run(
+    settings: ConfigDict,
+    workdir: str | os.PathLike[str],
+    *,
+    hosts: Hosts = ALONE,
+    verbose: bool = False,
+    reuse: str | os.PathLike[str] | None = None,
+    callback: Callback | None = None,
+) -> dict[str, Any]:
+    """`train`, for a config that has been resolved."""
+    if reuse and (hosts.count > 1 or arrays.is_remote(reuse)):
+        raise UserError("--reuse takes a local folder, in a run on one host.")
+    store = Store(workdir, hosts)
+    store.agreed()
+    if earlier := run_plan.check_same_config(store, settings):
+        settings = config.updated(copy.deepcopy(settings), run_plan.as_begun(earlier, settings))
+    current = model.create(settings, hosts, earlier)  # before the data, as it checks the parts' settings
+    benchmark = run_plan.load_data(settings)
+    tasks, test_images = benchmark.tasks, [len(task.test) for task in benchmark.tasks]
+    steps = run_plan.steps_of(benchmark, settings.method)
+    protocols.check_domains(settings.method, current.method, steps)
+    method, needs = budget.fitted_to_run(current.method, benchmark, steps, hosts, bool(earlier))
+    current = replace(current, method=method)
+    line = budget.announce(needs, budget.disk_of(needs, steps, store), store)
+    logger.info("%d classes in %d tasks; %s", len(benchmark.class_names), len(tasks), line)
+    fingerprints = _fingerprints(benchmark, steps, hosts, Monitor(verbose and hosts.leads))
+
+    with (
+        store.writing(background=True),
+        contextlib.closing(WorkCache(reuse)) if reuse else contextlib.nullcontext() as shared,
+    ):
+        if record := run_plan.check_same_config(store, settings):  # again, now that no other writer can interfere
+            _check_same_data(record, fingerprints, store)
+            current = model.restore(store, record, current)
+            if "patch_dropout" not in record.config["train"]:  # by which `as_begun` must know it the next time too
+                del current.record.config["train"]["patch_dropout"]
+            logger.info("%s holds %d of %d tasks.", store.path, len(record.lessons), len(steps))
+        cache: Cache = {}
+        for number in (remaining := range(len(current.record.lessons), len(steps))):
+            data, seen = joined([task.train for task in steps[number]]), sum(map(len, steps[: number + 1]))
+            monitor = Monitor(verbose and hosts.leads, f"task {number + 1}/{len(steps)}")
+            monitor.notify = functools.partial(_notify, store, callback if hosts.leads else None, number + 1)
+            test = functools.partial(_test, current, tasks[:seen], cache, store if seen == len(tasks) else None)
+            events = store.path / "tensorboard" / f"task-{number + 1}"
+            with curves.tensorboard(events, hosts, store.writer) as monitor.record:
+                current, _ = commit_task(
+                    store,
+                    current,
+                    data,
+                    benchmark.class_names[len(current.classes) : data.labels.max() + 1],
+                    command="train",
+                    fingerprint=fingerprints[number],
+                    monitor=monitor,
+                    test=test if settings.test.every_task or seen == len(tasks) else None,
+                    cache=shared,
+                    digests=_digests(current.method, benchmark, data, hosts, monitor),
+                )
+            store.writer.write(functools.partial(_log_accuracy, monitor.heading, current.record))  # after the commit
+            monitor.notify(task_metrics(current.record, test_images))
+        store.writer.settle()
+        if hosts.leads:
+            store.prune(current.record)
+        results = summarise(current.record, store, test_images)
+        if hosts.leads and (remaining or not (store.path / "results.json").exists()):  # it names who did the work
+            arrays.write_json(store.path / "results.json", results)
+    return results
+
+
+def _notify(store: Store, callback: Callback | None, task: int, metrics: dict[str, float]) -> None:
+    """A callback hears of a task, and of all that follows it, only once that task is safe."""
+    store.writer.once_committed(functools.partial(tagged, callback, task, metrics))
+
+
+def _log_accuracy(heading: str, record: Record) -> None:
+    scores = record.lessons[-1].scores
+    outcome = f"{np.mean(scores['accuracy']):.2f}% on" if scores else "learned"
+    # The next task's bar may be on the terminal by now.
+    with tqdm.external_write_mode(sys.stderr) if sys.stderr.isatty() else contextlib.nullcontext():
+        logger.info("%s: %s the %d classes so far", heading, outcome, len(record.classes))
+
+
+def _digests(
+    method: methods.Method, benchmark: Benchmark, data: ImageSet, hosts: Hosts, monitor: Monitor
+) -> list[bytes]:
+    """A run notes its images only if its method could forget them."""
+    if not method.additive:
+        return []
+    names, encoders = benchmark.class_names, method.encoders.values()
+    return check_images.check(names, data, encoders, keep=False, hosts=hosts, monitor=monitor).digests
+
+
+def _test(
+    current: model.Model,
+    tasks: Sequence[Task],
+    cache: Cache,
+    final: Store | None,
+    state: learner.State,
+    context: Context,
+) -> dict[str, Any]:
+    """Tests on all tasks so far. After the last one, also writes analysis.npz to the store `final`."""
+    leaky = current.record.config["routing"]["filter"] == "test"
+    prediction = Predictor(current.method, state)(joined([task.test for task in tasks]).images, context, cache, leaky)
+    if final:
+        np.savez(content := io.BytesIO(), allow_pickle=False, **benchmark_scores.details(prediction, tasks))
+        if context.hosts.leads:
+            (final.path / ANALYSIS).write_bytes(content.getvalue())
+    return benchmark_scores.scores(prediction, tasks)
+
+
+def _check_same_data(record: Record, fingerprints: list[str], store: Store) -> None:
+    for number, lesson in enumerate(record.lessons):
+        if [lesson.fingerprint] != fingerprints[number : number + 1]:
+            raise UserError(
+                f"The classes or images of task {number + 1} have changed since {store.path} learned it. "
+                "Choose another --workdir."
+            )
+
+
+def _fingerprints(benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, monitor: Monitor) -> list[str]:
+    """One for each step, of its class names and its images."""
+    sets = [images for step in steps for task in step for images in (task.train, task.test)]
+    found, fingerprints = iter(check_images.check_files(sets, hosts, monitor)), []
+    for step in steps:
+        names = [benchmark.class_names[label] for task in step for label in np.unique(task.train.labels)]
+        outline = json.dumps([names, list(itertools.islice(found, 2 * len(step)))])
+        fingerprints.append(hashlib.sha256(outline.encode()).hexdigest())
+    return fingerprints

@@ -1,0 +1,151 @@
+import csv
+import io
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from boostcl_jax.errors import UserError
+from boostcl_jax.sources.labelled import read_source
+from boostcl_jax.sources.names import composed
+from boostcl_jax.sources.tables import guarded
+
+CLEAN = [("a/1.png", "007"), ("b/2.png", "caf\u00e9")]
+
+
+@pytest.fixture
+def read(make_files):
+    root = make_files("a/1.png", "b/2.png", "@c.png", "e\u0301.png")
+
+    def read(text, name="labels.csv", **options):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        names, found = read_source(root / name, **options)
+        paths = (path.absolute().relative_to(root).as_posix() for path in found.images)
+        return list(zip(paths, (names[label] for label in found.labels), strict=True))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\na/1.png,007\nb/2.png,caf\u00e9\n",
+        "\ufeffPath;LABEL\r\nb/2.png;cafe\u0301\r\na/1.png;007",
+        "path\tlabel\ra/1.png\t007\rb/2.png\tcaf\u00e9\r",
+        'Photos, 5" wide\n,,\n\n path , label ,\n\na/1.png , 007 ,\n,,\n"b/2.png", "caf\u00e9",\n',
+        "sep=;\nlabel;note;path\n007;a, b;a\\1.png\ncaf\u00e9;;.\\b\\2.png\n",
+        "path,label,split\na/1.png,007,train\nb/2.png,caf\u00e9,Training\n",
+        ",File Name,Class\n0,a/1.png,007\n1,b/2.png,caf\u00e9\n",
+        "path,label,class\na/1.png,007,0\npath,label,class\nb/2.png,caf\u00e9,1\na/1.png,007,0\n",
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text):
+    assert read(text) == CLEAN
+
+
+def test_a_table_gives_what_its_folder_gives(make_files):
+    files = ["a/x/1.png", "a/x.png", "a/x y/1.png", "a/10.png", "a/2.png", "b/1.png"]
+    root = make_files(*(f"photos/{name}" for name in files))
+    (root / "t.tsv").write_text("path\tlabel\n" + "".join(f"photos/{name}\t{name[0]}\n" for name in reversed(files)))
+    (names, table), (expected, folder) = read_source(root / "t.tsv"), read_source(root / "photos")
+    assert (names, table.images, table.labels.tolist()) == (expected, folder.images, folder.labels.tolist())
+
+
+def test_words_for_nothing_stay_text_and_paths_match_in_either_unicode_form(read):
+    assert read("path,label\na/1.png,NA\n\u00e9.png,null\n") == [("a/1.png", "NA"), ("e\u0301.png", "null")]
+
+
+def test_every_faulty_row_is_named(read):
+    with pytest.raises(UserError) as error:
+        read("Title\npath,label\na/1.png,x\n\ngone.png,x\nb/2.png, \nb/../a/1.png,y\n,x\n@c.png,#N/A\nb,x\n")
+    expected = {5: "gone.png", 6: "label is blank", 7: "'x' in row 3", 8: "path is blank", 9: "#N/A", 10: "no file"}
+    for line, (number, reason) in zip(str(error.value).splitlines()[1:], expected.items(), strict=True):
+        assert f"Row {number}: " in line and reason in line
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header row.*empty"),
+        ("a/1.png,x\n", "no header row.*path and label.*a/1.png,x"),
+        ("path,label\n", "no rows"),
+        ("id,label\n1,x\n", "'id,label', has no column path"),
+        ("filename, x, y\na/1.png, 1, 0\n", "has no column label.*ones and zeros"),
+        ("path,label,Set\na/1.png,x,Training\nb/2.png,x,test\n", "splits test and train.*table of its own"),
+        ('image,choice\na/1.png,"{""choices"": [""x"", ""y""]}"\n', "Row 2: the label is a list"),
+        ("path,label\na/1.png,1\nb/2.png,1.0\n", "--same '1.0=1'"),
+        ("path,label,Label\na/1.png,x,y\n", "several columns.*'label', 'Label'"),
+        ("file,image,label\na/1.png,a/1.png,y\n", "several columns.*'file', 'image'"),
+        ("path,label\na/1.png,red, ripe\n", "Row 2: .*more cells"),
+        ('path,label\na/1.png,"x\nb/2.png,y\n', "Row 2: a quotation mark"),
+        ("path,label\na/1.png,caf\u00e9\n".encode("cp1252"), "CSV UTF-8"),
+        ("path,label\na/1.png,x\n".encode("utf-16"), "CSV UTF-8"),
+        ("path,label\n" + "gone.png,x\n" * 50, "and 30 more"),
+        ("path,label,confidence\na/1.png,unknown,0.1\n", "Every row"),
+    ],
+)
+def test_what_is_no_usable_table_is_explained(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+def test_a_missing_table_is_not_called_a_folder(tmp_path):
+    with pytest.raises(UserError, match=r"Cannot read .*gone\.csv: No such file"):
+        read_source(tmp_path / "gone.csv")
+
+
+def test_corrected_predictions_are_learnable(read, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    text = "path;label;confidence;unknown;label_2\na/1.png;unknown;0,3;WAHR;x\nb/2.png;fixed;0,4;WAHR;x\n"
+    assert read(text + "'@c.png;'=x;0,9;FALSCH;y\n", "out/p.csv") == [("@c.png", "=x"), ("b/2.png", "fixed")]
+    assert "working directory" in caplog.text and "Left out 1 row" in caplog.text
+
+
+def test_the_tables_own_folder_comes_before_the_working_directory(read, make_files, monkeypatch):
+    monkeypatch.chdir(make_files("out/a/1.png"))
+    assert read("path,label\na/1.png,x\n", "out/p.csv") == [("out/a/1.png", "x")]
+
+
+def test_a_class_may_be_named_unknown(read):
+    text = "path,label,confidence,unknown\na/1.png,unknown,0.3,True\nb/2.png,unknown,0.9,False\n"
+    assert read(text, known=["unknown"]) == read(text, same={"unknown": "unknown"}) == [("b/2.png", "unknown")]
+    assert read("path,label\na/1.png,unknown\n") == [("a/1.png", "unknown")]
+
+
+def test_a_number_that_a_spreadsheet_rewrote_is_no_new_class(read):
+    text = "path,label\na/1.png,7\n"
+    with pytest.raises(UserError, match="--same '7=007'"):
+        read(text, known=["007"])
+    assert read(text, known=["007"], same={"7": "007"}) == [("a/1.png", "007")]
+    assert read(text, known=["007", "7"]) == read(text, known=["007"], distinct=True) == [("a/1.png", "7")]
+
+
+def test_accents_that_a_spreadsheet_garbled_are_no_new_class(read):
+    with pytest.raises(UserError, match="--same 'caf\u00c3\u00a9=caf\u00e9'"):
+        read("path,label\na/1.png,caf\u00c3\u00a9\n", known=["caf\u00e9"])
+
+
+def test_any_known_name_survives_a_round_trip(read):
+    @settings(derandomize=True, deadline=None, max_examples=60, database=None)
+    @given(st.text("'\"=-@,;|\t\r\n a7\u732b\u0301", min_size=1).filter(str.strip), st.sampled_from(",;\t"))
+    def check(name, separator):
+        text = io.StringIO()
+        rows = [["path", "label"], [guarded("@c.png"), guarded(name)]]
+        csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+        assert read(text.getvalue(), known=[composed(name)]) == [("@c.png", composed(name))]
+
+    check()
+
+
+def test_absolute_paths(read, tmp_path):
+    assert read(f"path,label\n{Path(tmp_path, 'a', '1.png')},x\n", "out/p.csv") == [("a/1.png", "x")]
+
+
+def test_corrections_beside_the_predicted_labels_get_a_warning(read, caplog):
+    header = "path,label,confidence,unknown,label_2,confidence_2,mine\n"
+    read(header + "a/1.png,x,0.9,False,y,0.1,\n")
+    assert not caplog.messages
+    read(header + "a/1.png,x,0.9,False,y,0.1,z\n")
+    assert "column(s) 'mine' of" in caplog.text
