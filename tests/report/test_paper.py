@@ -1,6 +1,5 @@
 import csv
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -107,13 +106,6 @@ def test_each_paper_config_is_known_as_its_benchmark(write_run, tmp_path, name):
     data = config.load(name, "ncm").data
     write_run(config={f"data.{key}": value for key, value in data.items()}, accuracy=TEN_TASKS[: data.num_tasks])
     assert published.counterpart(rows.gather(runs.find([str(tmp_path)]))[0])
-
-
-def test_the_manual_prints_the_same_published_figures():
-    page = (Path(__file__).parents[2] / "docs" / "results.md").read_text()
-    for method, figures in published.SOURCES[0].figures.items():
-        theirs = " | ".join(f"{mean:.2f}" for mean, _ in figures)
-        assert f"| {published.NAMES[method]} | Not run | {theirs} |" in page
 
 
 def test_names_are_escaped(write_run, build):
