@@ -1,4 +1,4 @@
-# `make docs` builds the manual and the API reference into build/docs/site. Every page under docs/ is included.
+# `make docs` builds the manual and the API reference into build/docs/site.
 site_name: boostcl_jax
 docs_dir: build/docs/pages  # links to README.md, docs/ and examples/, so that they can refer to one another
 site_dir: build/docs/site
@@ -13,6 +13,31 @@ exclude_docs: |
   *.egg-info/
   build/
   runs/
+
+nav:
+  - Home: README.md
+  - Keep a classifier:
+      - docs/tutorial-classifier.md
+      - docs/models.md
+      - docs/data.md
+      - docs/deploying.md
+  - Run a benchmark:
+      - docs/benchmarks.md
+      - docs/configs.md
+  - Choose a method:
+      - docs/methods.md
+      - docs/backbones.md
+  - docs/results.md
+  - docs/scaling.md
+  - Extend the library:
+      - docs/tutorial-method.md
+      - An example package: examples/own_method/README.md
+      - docs/architecture.md
+  - Reference:
+      - docs/reference/front.md
+      - docs/reference/methods.md
+      - docs/reference/parts.md
+  - CHANGELOG.md
 
 theme:
   name: readthedocs
@@ -34,7 +59,7 @@ plugins:
             members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
+            heading_level: 3
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
-            show_submodules: true
