@@ -1,6 +1,7 @@
 import copy
 import datetime
 import enum
+import io
 import pickle
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from boostcl_jax import BoostedRidgeClassifier, DiscriminantClassifier, NumericalError, UserError
+from boostcl_jax.estimator import pickles
 from boostcl_jax.evaluation import metrics
 from boostcl_jax.heads import presets
 from tests.synthetic import blobs
@@ -169,6 +171,30 @@ def test_the_discriminants_bad_settings_are_named(name):
 def test_the_width_cannot_change_between_tasks(either):
     with pytest.raises(UserError, match="width cannot change"):
         either().fit(*blobs(20, 2)).set_params(width=60).partial_fit(*blobs(20, 2))
+
+
+def test_a_pickle_names_only_the_estimator_and_numpy(either):
+    named, (features, labels) = set(), blobs(40, 2)
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(name if module.startswith("boostcl_jax") else module.partition(".")[0])
+            return super().find_class(module, name)
+
+    head = either().fit(features, labels)
+    opened = Watching(io.BytesIO(pickle.dumps(head))).load()
+    assert named == {type(head).__name__, "numpy"}
+    more = blobs(40, 2, first=2)
+    answers = [one.partial_fit(*more).predict_proba(features) for one in (opened, head)]
+    np.testing.assert_array_equal(*answers)
+
+
+def test_a_pickle_of_a_later_release_is_refused(either, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(pickles, "VERSION", pickles.VERSION + 1)
+        pickled = pickle.dumps(either().fit(*blobs(40, 2)))
+    with pytest.raises(UserError, match="later release"):
+        pickle.loads(pickled)
 
 
 def test_an_estimator_of_release_0_1_learns_on_from_its_sums():

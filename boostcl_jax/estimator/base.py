@@ -17,7 +17,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.estimator import labels
+from boostcl_jax.estimator import labels, pickles
 from boostcl_jax.heads.protocol import Head
 from boostcl_jax.runtime import devices
 
@@ -84,6 +84,21 @@ class HeadClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learned")
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = dict(super().__getstate__())
+        if "_learned" in attributes:
+            attributes["_learned"] = pickles.write(self._learned)
+        return attributes
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
+        if "_learned" in attributes:
+            self._learned = self._from_plain(pickles.read(attributes["_learned"]))
+
+    @abc.abstractmethod
+    def _from_plain(self, plain: dict[str, Any]) -> Any:
+        """Returns `_learned` from the form in which it is pickled."""
 
     @abc.abstractmethod
     def _update(self, task: Task, before: Any) -> None:

@@ -15,7 +15,7 @@ from boostcl_jax.heads import presets
 from boostcl_jax.heads.discriminant import Discriminant, DiscriminantState, Sums
 
 
-class _Summed(NamedTuple):
+class _Fit(NamedTuple):
     head: Discriminant
     state: DiscriminantState
     sums: Sums
@@ -45,7 +45,7 @@ class DiscriminantClassifier(HeadClassifier):
         classes_: The labels so far: sorted, or in order of arrival if they cannot be compared.
     """
 
-    _learned: _Summed
+    _learned: _Fit
 
     def __init__(
         self,
@@ -116,18 +116,22 @@ class DiscriminantClassifier(HeadClassifier):
         self.__dict__ = draft.__dict__
         return self
 
-    def _update(self, task: Task, before: _Summed | None) -> None:
+    def _update(self, task: Task, before: _Fit | None) -> None:
         head = self._head(before)
         check_memory(head, task, f"{task.features.shape[1]} features and {head.width} random ones", "Lower width.")
         sums = head.summed(task.features, task.labels)
         self._solve(head, head.add(before.sums, sums) if before else sums, list(task.columns))
 
-    def _head(self, before: _Summed | None) -> Discriminant:
+    def _from_plain(self, plain: dict[str, Any]) -> _Fit:
+        state = DiscriminantState(**{name: array for name, array in plain["state"].items() if name != "memory"})
+        return _Fit(Discriminant(**plain["head"]), state, Sums(**plain["sums"]), plain["columns"])
+
+    def _head(self, before: _Fit | None) -> Discriminant:
         parameters = {name: getattr(self, name) for name in DiscriminantClassifier._get_param_names()}
         return Discriminant(**head_settings(parameters, before.head if before else None, fixed=("width",)))
 
     def _solve(self, head: Discriminant, sums: Sums, names: list[Hashable]) -> None:
-        self._learned = _Summed(head, head.solve(sums, {}), sums, {name: column for column, name in enumerate(names)})
+        self._learned = _Fit(head, head.solve(sums, {}), sums, {name: column for column, name in enumerate(names)})
 
     def _check_alike(self, other: "DiscriminantClassifier", head: Discriminant) -> None:
         theirs = other._learned.head

@@ -13,7 +13,7 @@ from boostcl_jax.heads.ridge.head import Ridge, RidgeState, voting_weights
 from boostcl_jax.runtime.context import Moments
 
 
-class _Learned(NamedTuple):
+class _Fit(NamedTuple):
     head: Ridge
     state: RidgeState
     ledger: dict[int, Moments]
@@ -60,7 +60,7 @@ class BoostedRidgeClassifier(HeadClassifier):
         alphas_: Each view's weight.
     """
 
-    _learned: _Learned
+    _learned: _Fit
     procedure = "sums"  # for pickles of release 0.1, which lack it
 
     def __init__(
@@ -92,19 +92,24 @@ class BoostedRidgeClassifier(HeadClassifier):
         self.kernels = kernels
         self.procedure = procedure
 
-    def _update(self, task: Task, before: _Learned | None) -> None:
+    def _update(self, task: Task, before: _Fit | None) -> None:
         parameters = {name: getattr(self, name) for name in BoostedRidgeClassifier._get_param_names()}
         head = Ridge(**head_settings(parameters, before.head if before else None, ("views", "width", "activation")))
         dim = task.features.shape[1]
         check_memory(head, task, f"{head.views} views of width {head.width or dim}", "Lower width or views.")
 
-        before = before or _Learned(head, head.init(dim), {}, calibration.init(), {})
+        before = before or _Fit(head, head.init(dim), {}, calibration.init(), {})
         ledger = ChainMap({}, before.ledger)
         state, held_out = head.update(before.state, task.features, task.labels, ledger)
         known, sizes = len(before.columns), head.class_sizes(state)
         calibrated = calibration.update(before.calibration, held_out, task.labels, known, sizes)
         self.ridge_, self.alphas_ = float(state.ridges[-1]), voting_weights(state)
-        self._learned = _Learned(head, state, dict(ledger), calibrated, task.columns)
+        self._learned = _Fit(head, state, dict(ledger), calibrated, task.columns)
+
+    def _from_plain(self, plain: dict[str, Any]) -> _Fit:
+        ledger = {view: Moments(**moments) for view, moments in plain["ledger"].items()}
+        calibrated = calibration.Calibration(**plain["calibration"])
+        return _Fit(Ridge(**plain["head"]), RidgeState(**plain["state"]), ledger, calibrated, plain["columns"])
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         return calibration.logits(self._learned.calibration, scores)
