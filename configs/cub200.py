@@ -1,6 +1,6 @@
 """Split CUB-200: ten tasks of 20 classes, on the official split.
 
-BoostCL published an FAA of 93.03 (not reproduced here) on another split, with more training images.
+BoostCL published an FAA of 93.03 (not reproduced here) on another split, which the config `cub` reads.
 
     boostcl train --config cub200[:METHOD]
 """

@@ -15,6 +15,8 @@ Grid = dict[str, list[str]]
 """The values to try for `config`, `method` and any config keys, as they would be typed."""
 
 ORDER = "data.class_order_seed"
+FIRST_ORDER = "first_class_order"
+"""A sweep's key that gives each seed a class order of its own: this number plus the seed."""
 
 _AXES = {"configs": "config", "methods": "method", "seeds": "seed", "class_orders": ORDER}
 _DEFAULTS = {"method": ["boostcl"], "seed": ["0"]}
@@ -35,6 +37,12 @@ class Run(NamedTuple):
         words = [Path(self.config).stem, self.method, *(f"{key}={value[-24:]}" for key, value in settings)]
         readable = re.sub(r"[^A-Za-z0-9.+=-]+", "_", "-".join(words))
         return f"{readable[:160]}-{digest[:10]}"
+
+    @property
+    def family(self) -> str:
+        """A name common to the runs that may train alike: the variants of one method, on one config and seed."""
+        base_method = re.split("[-+]", self.method)[0]
+        return Run(self.config, base_method, {key: self.overrides.get(key, "") for key in ("seed", ORDER)}).name
 
 
 def shipped() -> dict[str, Path]:
@@ -66,7 +74,7 @@ def on(grids: Sequence[Grid], configs: Sequence[str]) -> list[Grid]:
     """Returns the grids for these configs.
 
     A config that the sweep names keeps its own grids. Any other gets those that all of the sweep's configs have, since
-    the rest hold settings for one dataset.
+    the rest hold settings for one dataset. It also keeps its own class order, which may be part of its protocol.
 
     Raises:
         UsageError: That leaves a config without a run.
@@ -75,8 +83,10 @@ def on(grids: Sequence[Grid], configs: Sequence[str]) -> list[Grid]:
     narrowed = []
     for grid in grids:
         own = grid.get("config", list(named))
-        common = named.keys() <= set(own)
-        narrowed.append(grid | {"config": [each for each in configs if each in own or (common and each not in named)]})
+        narrowed.append(grid | {"config": [each for each in configs if each in own]})
+        if named.keys() <= set(own):
+            common = {key: values for key, values in grid.items() if key != FIRST_ORDER or not named}
+            narrowed.append(common | {"config": [each for each in configs if each not in named]})
     for each in configs:
         if not any(each in grid["config"] for grid in narrowed):
             raise UsageError(
@@ -94,10 +104,19 @@ def expand(grids: Sequence[Grid]) -> Iterator[Run]:
         axes = _DEFAULTS | grid
         for values in itertools.product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
+            if FIRST_ORDER in chosen:
+                chosen.setdefault(ORDER, _offset_order(chosen.pop(FIRST_ORDER), chosen["seed"]))
             run = Run(chosen.pop("config"), chosen.pop("method"), chosen)
             if run.name not in seen:
                 seen.add(run.name)
                 yield run
+
+
+def _offset_order(first: str, seed: str) -> str:
+    try:
+        return str(int(first) + int(seed))
+    except ValueError as error:
+        raise UsageError(f"{FIRST_ORDER} and the seeds must be whole numbers, not {first} and {seed}.") from error
 
 
 def _grid(table: Mapping[str, Any], prefix: str = "") -> Grid:

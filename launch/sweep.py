@@ -6,12 +6,16 @@ python launch/sweep.py boostcl-table1 --config.data.data_dir=/data -- slurm --gp
 
 Any --config.KEY=VALUE goes to every run.
 After -- may come a launcher (local, slurm or tpu run) and its flags.
+Several sweeps may work in one local --root at once. Each run is then taken by one of them.
 """
 
 import argparse
+import contextlib
+import fcntl
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 if not __package__:  # started as a file
@@ -23,6 +27,8 @@ from launch.grids import Grid, Run
 
 LAUNCHERS = {"local": local.parse, "slurm": slurm.parse, "tpu": tpu.parse}
 GRACE = 30  # longer than a launcher's own, so that it can stop its children before it is killed
+
+POLL_SECONDS = 1  # between looks at the runs that other sweeps hold
 
 _OVERRIDE = "--config."
 
@@ -41,7 +47,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--vary", nargs="+", action="append", default=[], metavar=("KEY", "VALUE"), help="values to try"
     )
     parser.add_argument("--root", default="runs", metavar="DIR", help="a folder or gs:// (default: runs)")
-    parser.add_argument("--reuse", metavar="DIR", help="a local folder through which the runs share their work")
+    sharing = parser.add_mutually_exclusive_group()
+    sharing.add_argument("--reuse", metavar="DIR", help="where the runs share their work (default: reuse/ in --root)")
+    sharing.add_argument("--no-reuse", action="store_true", help="let every run do all of its own work")
     parser.add_argument("--list", action="store_true", help="print every run's workdir and run nothing")
     parser.add_program()
     parser.add_skip_doctor()
@@ -57,6 +65,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("with a launcher, --program goes among the launcher's flags")
     options.start = _through([*launcher, *["--skip-doctor"] * options.skip_doctor]) if launcher else options.program
     options.skip_doctor |= bool(launcher)  # which calls the doctor itself, where the run will be
+    if not options.reuse and not options.no_reuse and _can_share(options.root, launcher):
+        options.reuse = os.path.join(options.root, "reuse")
     return options
 
 
@@ -110,7 +120,9 @@ def main(argv: Sequence[str]) -> int:
         print(*runs, sep="\n")
         return 0
     skipped, failed, examined = 0, [], set()
-    for number, (workdir, run) in enumerate(runs.items(), start=1):
+    can_lock = "://" not in options.root and not options.dry_run
+    turns = _take_turns(runs, Path(options.root, ".locks")) if can_lock else runs.items()
+    for number, (workdir, run) in enumerate(turns, start=1):
         if finished(workdir):
             skipped += 1
             continue
@@ -126,6 +138,41 @@ def main(argv: Sequence[str]) -> int:
             examined.add((run.config, run.method))
     _say(*failed, f"Runs: {len(runs)}. Finished before: {skipped}. Failed: {len(failed)}.")
     return 1 if failed else 0
+
+
+def _can_share(root: str, launcher: Sequence[str]) -> bool:
+    """Whether `train --reuse` can work in the root. It needs a local folder, and a run of one process."""
+    if "://" in root:
+        return False
+    return not launcher or (launcher[0] == "local" and local.parse([*launcher[1:], "--", "train"]).processes == 1)
+
+
+def _take_turns(runs: dict[str, Run], locks: Path) -> Iterator[tuple[str, Run]]:
+    """Yields each workdir and run, and holds the lock of the run's family until the next is asked for.
+
+    A family that another sweep holds is put off, so that its training is done once and then found in --reuse.
+    """
+    waiting = dict(runs)
+    while waiting:
+        for workdir, run in list(waiting.items()):
+            with _try_lock(locks / run.family) as is_ours:
+                if is_ours or finished(workdir):
+                    yield workdir, waiting.pop(workdir)
+        if waiting:
+            time.sleep(POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _try_lock(file: Path) -> Iterator[bool]:
+    """Holds a lock if it can, and tells whether to go ahead: False only if another process holds it."""
+    with contextlib.ExitStack() as held:
+        is_free = True
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context(file.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # where there are no locks, the worst is that work is done twice
+            is_free = not isinstance(error, BlockingIOError)
+        yield is_free
 
 
 def _override(word: str) -> list[str]:
