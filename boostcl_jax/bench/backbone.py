@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 OURS = "boostcl"
 CLASSES = 10
+LARGEST_ONNX = 1.9 * 2**30  # bytes of weights; one file holds 2 GiB
 PASS_TARGET, INT8_TARGET, STEP_TARGET, TRAINING_TARGET = 1.1, 1, 1.25, 2  # times the best peer's speed
 LEAST_COSINES = {"bfloat16": 0.999, "int8": 0.98}  # of our features with those in float32
 LOSS_TOLERANCES = {"float32": 0.01, "bfloat16": 0.1}
@@ -49,7 +50,7 @@ STEPS: dict[str, tuple[Adapter, Optimiser]] = {
 
 
 class Entry(NamedTuple):
-    """Who runs in a race, and how."""
+    """The name of a side: which engine runs, in what arithmetic, and how."""
 
     engine: str
     dtype: str
@@ -59,7 +60,7 @@ class Entry(NamedTuple):
         return ", ".join(filter(None, self))
 
 
-Runs = dict[Entry, Callable[[], Any]]
+Runs = dict[Entry, Side]
 
 
 def against_peers(name: str, image_size: int, batch_size: int, repeats: int, torch: bool) -> Iterator[Comparison]:
@@ -112,8 +113,8 @@ def _race_passes(
         for size in sorted({1, min(4, len(pixels)), len(pixels)}):
             runs[Entry("PyTorch", dtype, f"{size} at once")] = partial(peer.features, pixels, size)
     if peers and has_engines:
-        runs |= _exported_passes(peers, pixels)
-    timings, answers = _race(runs, len(pixels) * _count_flops(ours["float32"]), repeats)
+        runs |= _prepare_exported_passes(peers, pixels)
+    timings, answers = race(runs, repeats)
 
     exact = answers[Entry(OURS, "float32")]
     cosines = {entry: float(np.sum(unit(found) * unit(exact), axis=1).min()) for entry, found in answers.items()}
@@ -131,11 +132,11 @@ def _race_passes(
         elif entry.engine != OURS and entry.dtype == "float32":
             tolerance = 1e-3 if devices.on_cpu() else 1e-2
             checks.append(Check.close(f"Same features as {entry}", exact, answers[entry], tolerance))
-    rows = [row | {"lowest_cosine": cosines[entry]} for entry, row in _rates(timings, len(pixels)).items()]
+    rows = [_describe_rate(timings[entry], pixels) | {"lowest_cosine": cosines[entry]} for entry in runs]
     return Comparison(title, list(timings.values()), ratios, checks, rows=rows)
 
 
-def _exported_passes(peers: Mapping[str, Any], pixels: np.ndarray) -> Runs:
+def _prepare_exported_passes(peers: Mapping[str, Any], pixels: np.ndarray) -> Runs:
     from boostcl_jax.bench import exported
 
     makers: dict[Entry, Callable[[Path], exported.Forward]] = {
@@ -146,7 +147,7 @@ def _exported_passes(peers: Mapping[str, Any], pixels: np.ndarray) -> Runs:
         makers |= {Entry("OpenVINO", dtype): partial(exported.openvino, dtype=dtype) for dtype in peers}
     else:
         logger.warning('OpenVINO is left out. To add it: pip install ".[openvino]"')
-    if sum(weights.nbytes for weights in peers["float32"].model.parameters()) > 1.9 * 2**30:
+    if sum(weights.nbytes for weights in peers["float32"].model.parameters()) > LARGEST_ONNX:
         logger.warning("ONNX Runtime and OpenVINO are left out, as the weights do not fit in one ONNX file.")
         return {}
     with tempfile.TemporaryDirectory() as folder:
@@ -185,9 +186,7 @@ def _race_steps(
     def take_step(entry: Entry) -> None:
         losses[entry].append(runs[entry]())
 
-    timings, _ = _race(
-        {entry: partial(take_step, entry) for entry in runs}, 2 * len(pixels) * _count_flops(backbone), repeats
-    )
+    timings, _ = race({entry: partial(take_step, entry) for entry in runs}, repeats)
 
     ratios = [
         *_compare_speed("On whole images", Entry(OURS, fastest), tuple(backbones), timings, STEP_TARGET),
@@ -199,7 +198,8 @@ def _race_steps(
         for entry, found in losses.items()
         if entry not in (exact, dropping)
     ]
-    return Comparison(title, list(timings.values()), ratios, checks, rows=list(_rates(timings, len(pixels)).values()))
+    rows = [_describe_rate(timing, pixels) for timing in timings.values()]
+    return Comparison(title, list(timings.values()), ratios, checks, rows=rows)
 
 
 def _prepare_step(
@@ -219,29 +219,17 @@ def _prepare_step(
     return run
 
 
-def _race(runs: Runs, flops: float, repeats: int) -> tuple[dict[Entry, Timing], dict[Entry, Any]]:
-    timings, answers = race({str(entry): Side(run, flops) for entry, run in runs.items()}, repeats)
-    return {entry: timings[str(entry)] for entry in runs}, {entry: answers[str(entry)] for entry in runs}
-
-
 def _compare_speed(
     name: str, ours: Entry, dtypes: tuple[str, ...], timings: Mapping[Entry, Timing], target: float | None = None
 ) -> list[Ratio]:
-    """Our speed over that of the fastest peer in one of these dtypes, if both ran."""
+    """Returns our speed over that of the fastest peer in one of these dtypes, if both ran."""
     peers = [timing for entry, timing in timings.items() if entry.engine != OURS and entry.dtype in dtypes]
     if not peers or ours not in timings:
         return []
     best = min(peers, key=lambda timing: timing.seconds)
     name, speed = f"{name}: speed / the best peer's ({best.name})", best.seconds / timings[ours].seconds
-    return [Ratio.at_least(name, speed, target) if target else Ratio(name, speed)]
+    return [Ratio.at_least(name, speed, target)]
 
 
-def _rates(timings: Mapping[Entry, Timing], images: int) -> dict[Entry, dict[str, Any]]:
-    return {entry: {"side": str(entry), "images_a_second": images / one.seconds} for entry, one in timings.items()}
-
-
-def _count_flops(backbone: Backbone) -> float:
-    """Of the whole ViT on whole images, for all sides, although ours skips most of the last block."""
-    architecture, tokens = backbone.vit.architecture, backbone.tokens
-    block = 4 * architecture.dim + (2 + architecture.gated) * architecture.mlp_dim + 2 * tokens
-    return 2 * tokens * architecture.dim * (architecture.depth * block + 3 * architecture.patch**2)
+def _describe_rate(timing: Timing, pixels: np.ndarray) -> dict[str, Any]:
+    return {"side": timing.name, "images_a_second": len(pixels) / timing.seconds}

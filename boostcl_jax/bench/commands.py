@@ -1,14 +1,14 @@
 """What a user waits for: each command as a process and as a Python function, and the share that is not the backbone."""
 
-import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.backbones.backbone import load_backbone
 from boostcl_jax.bench.backbone import crop_photos, prepare_pass
 from boostcl_jax.bench.input import Kind, write_images
-from boostcl_jax.bench.timing import Comparison
+from boostcl_jax.bench.timing import Comparison, call_in_new_process
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.runtime import process
@@ -46,15 +46,22 @@ class Workspace(NamedTuple):
     photos: Path  # a class folder
     scratch: Path
 
-    def start(self) -> tuple[Path, Path, Path]:
-        """Empties the scratch folder. Returns a copy of the known model there, and places for a merge and an export."""
+    def start(self) -> dict[str, tuple[Path, ...]]:
+        """Puts a fresh copy of the known model in the scratch folder, and returns each command's arguments."""
         shutil.rmtree(self.scratch, ignore_errors=True)
-        return shutil.copytree(self.known, self.scratch / "model"), self.scratch / "merged", self.scratch / "export"
+        model = shutil.copytree(self.known, self.scratch / "model")
+        return {
+            **dict.fromkeys(("learn", "predict", "evaluate"), (model, self.photos)),
+            "merge": (self.scratch / "merged", model, self.other),
+            "export": (model, self.scratch / "export"),
+            "forget": (model, self.photos),
+        }
 
 
 def time_all(backbone: str, image_size: int, counts: Sequence[int]) -> Iterator[Comparison]:
     """Yields a table of all commands, at their defaults, for each number of photos and each of their `SIDES`."""
-    rates = {way: _call_apart(_time_backbone, backbone, image_size, way == "command") for way in ("command", "python")}
+    setups = {"command": process.configure, "python": None}  # only a command makes process-wide settings
+    rates = {way: call_in_new_process(_time_backbone, backbone, image_size, setup=one) for way, one in setups.items()}
     flags = [f"--config.backbone.name={backbone}", f"--config.backbone.image_size={image_size}"]
     with tempfile.TemporaryDirectory() as temporary:
         space = Workspace(*(Path(temporary, name) for name in Workspace._fields))
@@ -68,16 +75,17 @@ def time_all(backbone: str, image_size: int, counts: Sequence[int]) -> Iterator[
             for sides in SIDES:
                 _write_classes(space.photos, count, sides)
                 seconds = {"command": _time_commands(space)}
-                seconds["python"] = _call_apart(_time_functions, space, backbone, image_size)
+                seconds["python"] = call_in_new_process(_time_functions, space, backbone, image_size)
                 rows = [_describe(name, count, seconds, rates) for name in DTYPES]
                 yield Comparison(f"Commands: {backbone}, {count} JPEG files of {sides[0]} x {sides[1]}", [], rows=rows)
 
 
 def _describe(name: str, count: int, seconds: ByWay, rates: ByWay) -> dict[str, Any]:
-    """Each way's time, and the share of it that a backbone at its full rate would not need for as many images."""
+    """Returns each way's time, and the share of it that remains after a bare pass over as many images."""
     row: dict[str, Any] = {"command": name}
     for way, times in seconds.items():
-        total, backbone = times.get(name), count / rates[way][dtype] if (dtype := DTYPES[name]) else 0
+        total, dtype = times.get(name), DTYPES[name]
+        backbone = count / rates[way][dtype] if dtype else 0
         row[f"{way}_seconds"] = total
         row[f"{way}_percent_not_backbone"] = total and round(100 * max(1 - backbone / total, 0))
     return row
@@ -86,16 +94,12 @@ def _describe(name: str, count: int, seconds: ByWay, rates: ByWay) -> dict[str, 
 def _write_classes(folder: Path, count: int, sides: tuple[int, int], seed: int = 0) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     for number, file in enumerate(write_images(folder, Kind(sides, "jpg", count, count), seed)):
-        (place := folder / f"class-{number % CLASSES}").mkdir(exist_ok=True)
-        file.rename(place / file.name)
+        os.renames(file, folder / f"class-{number % CLASSES}" / file.name)
 
 
 def _time_commands(space: Workspace) -> dict[str, float]:
-    """From each process's start to its end. `embed` is no command."""
-    model, merged, exported = space.start()
-    arguments: dict[str, tuple[Path, ...]] = dict.fromkeys(("learn", "predict", "evaluate"), (model, space.photos))
-    arguments |= {"merge": (merged, model, space.other), "export": (model, exported), "forget": (model, space.photos)}
-    return {name: _run_command(name, *words) for name, words in arguments.items()}
+    """Returns the seconds from each process's start to its end. `embed` is no command."""
+    return {name: _run_command(name, *arguments) for name, arguments in space.start().items()}
 
 
 def _run_command(*words: str | Path) -> float:
@@ -107,31 +111,24 @@ def _run_command(*words: str | Path) -> float:
 
 
 def _time_functions(space: Workspace, backbone: str, image_size: int) -> dict[str, float]:
-    """One program calls each in turn, and makes no settings. The first to need a compiled pass waits for it."""
-    (model, merged, exported), files = space.start(), sorted(space.photos.glob("*/*"))
-    calls = {
-        "learn": lambda: boostcl_jax.learn(model, space.photos),
-        "predict": lambda: boostcl_jax.load(model).predict(files),
-        "evaluate": lambda: boostcl_jax.evaluate(model, space.photos),
-        "merge": lambda: boostcl_jax.merge(merged, model, space.other),
-        "export": lambda: boostcl_jax.export(model, exported),
-        "forget": lambda: boostcl_jax.forget(model, space.photos),
-        "embed": lambda: boostcl_jax.embed(files, backbone, image_size),
-    }
-    return {name: timeit.timeit(call, number=1) for name, call in calls.items()}
+    """Returns the seconds of each function, called in turn. The first to need a compiled pass waits for it."""
+    arguments, files = space.start(), sorted(space.photos.glob("*/*"))
+
+    def call(name: str) -> None:
+        if name == "predict":
+            boostcl_jax.load(arguments[name][0]).predict(files)
+        elif name == "embed":
+            boostcl_jax.embed(files, backbone, image_size)
+        else:
+            getattr(boostcl_jax, name)(*arguments[name])
+
+    return {name: timeit.timeit(partial(call, name), number=1) for name in DTYPES}
 
 
-def _time_backbone(name: str, image_size: int, configured: bool) -> dict[str, float]:
-    """The images a second of a bare pass in each arithmetic, with or without the commands' settings."""
-    if configured:
-        process.configure()
+def _time_backbone(name: str, image_size: int) -> dict[str, float]:
+    """Returns the images a second of a bare pass in each arithmetic."""
     rates, pixels = {}, crop_photos(PROBES, image_size)
     for dtype in ("float32", "auto"):
         run = prepare_pass(Encoder(load_backbone(name, image_size, dtype=dtype), Frozen()), pixels)
         rates[dtype] = PROBES / min(timeit.repeat(run, number=1, repeat=4))
     return rates
-
-
-def _call_apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()

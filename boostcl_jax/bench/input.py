@@ -7,7 +7,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ import psutil
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
+from boostcl_jax.bench.timing import Check, Comparison, Ratio, Timing, race
 from boostcl_jax.images.feed import Feed
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.images.threads import MOST_THREADS
@@ -32,10 +32,14 @@ from boostcl_jax.training.objective import Examples
 
 logger = logging.getLogger(__name__)
 
-OURS, PILLOW, TORCHVISION = "boostcl", "Pillow", "torchvision"
+OURS = "boostcl"
+TARGETS = {"Pillow": 1 / 3, "torchvision": 1, "torchvision without workers": None}  # of our CPU time over the peer's
 BATCH_SIZE = 128
 MIN_AREA, BRIGHTNESS = 0.08, 63 / 255  # BoostCL's augmentation on CIFAR-100
 EPOCHS = 5  # the fewest of any published config, so that decoding once is not spread thinly
+
+Runs = dict[str, Callable[[], int]]
+"""The sides, each of which returns its number of images."""
 
 
 class Kind(NamedTuple):
@@ -68,9 +72,17 @@ def against_peers(size: int, repeats: int, peers: bool) -> Iterator[Comparison]:
         for name, kind in KINDS.items():
             paths = write_images(Path(folder) / name, kind)
             if name == "cifar":
-                yield _small_images(name, paths, view, repeats, peers)
+                amount, runs = f"{EPOCHS} epochs", _prepare_small_images(paths, view, peers)
             else:
-                yield _photos(name, paths, view, repeats, torchvision)
+                amount, runs = "1 epoch", _prepare_photos(paths, view, torchvision)
+            timings, costs = _race_cpu_time(runs, repeats)
+            ratios = [Ratio(f"{side}: CPU ms an image", cost) for side, cost in costs.items()]
+            ratios.append(Ratio("host cores for 1,000 images a second", costs[OURS]))
+            for peer in sorted(TARGETS.keys() & costs.keys()):
+                ratios.append(Ratio.at_most(f"CPU time / {peer}", costs[OURS] / costs[peer], TARGETS[peer]))
+            files = f"{kind.images} {kind.suffix.upper()} files of {kind.sides[0]} x {kind.sides[1]}"
+            title = f"Training input, {name}: {files}, {OURS} for {amount}"
+            yield Comparison(title, timings, ratios, [_check_views(paths, view)], {"host_ms": {name: costs[OURS]}})
 
 
 def write_images(folder: Path, kind: Kind, seed: int = 0) -> list[Path]:
@@ -86,62 +98,46 @@ def write_images(folder: Path, kind: Kind, seed: int = 0) -> list[Path]:
     return [files[number % kind.files] for number in range(kind.images)]
 
 
-def _small_images(name: str, paths: list[Path], view: Crop, repeats: int, peers: bool) -> Comparison:
-    runs: dict[str, Callable[[], int]] = {
+def _prepare_small_images(paths: list[Path], view: Crop, peers: bool) -> Runs:
+    runs: Runs = {
         OURS: partial(_feed, paths, view, EPOCHS),
         f"{OURS}, first epoch": partial(_feed, paths, view, 1),
         f"{OURS}, data.pipeline=host": partial(_feed, paths, view, 1, on_device=False),
     }
-    timings, costs = _raced(runs | ({PILLOW: partial(_pillow, paths, view)} if peers else {}), repeats)
-    ratios = [Ratio.at_most("CPU time / Pillow's", costs[OURS] / costs[PILLOW], 1 / 3)] if peers else []
-    return _comparison(name, f"{EPOCHS} epochs", timings, costs, ratios, _same_views(paths, view))
+    return runs | ({"Pillow": partial(_crop_with_pillow, paths, view)} if peers else {})
 
 
-def _photos(name: str, paths: list[Path], view: Crop, repeats: int, torchvision: bool) -> Comparison:
+def _prepare_photos(paths: list[Path], view: Crop, torchvision: bool) -> Runs:
     """The figure that counts is for photos that do not fit in memory, and are decoded in every epoch."""
-    runs: dict[str, Callable[[], int]] = {
+    runs: Runs = {
         OURS: partial(_feed, paths, view, 1, kept_share=0),
         f"{OURS}, kept for {EPOCHS} epochs": partial(_feed, paths, view, EPOCHS),
     }
-    workers, alone = min(os.cpu_count() or 1, MOST_THREADS), f"{TORCHVISION} without workers"
     if torchvision:
-        runs |= {TORCHVISION: _torchvision(paths, view, workers), alone: _torchvision(paths, view, 0)}
-    (timings, costs), ratios = _raced(runs, repeats), []
-    if torchvision:
-        ratios.append(Ratio.at_most("CPU time / torchvision's", costs[OURS] / costs[TORCHVISION], 1))
-        ratios.append(Ratio("CPU time / torchvision's without workers", costs[OURS] / costs[alone]))
-    return _comparison(name, "1 epoch", timings, costs, ratios, _same_views(paths, view))
+        runs["torchvision"] = _prepare_torchvision(paths, view, min(os.cpu_count() or 1, MOST_THREADS))
+        runs["torchvision without workers"] = _prepare_torchvision(paths, view, 0)
+    return runs
 
 
-def _comparison(
-    name: str, amount: str, timings: list[Timing], costs: dict[str, float], ratios: list[Ratio], check: Check
-) -> Comparison:
-    (width, height), suffix, _, images = KINDS[name]
-    title = f"Training input, {name}: {images} {suffix.upper()} files of {width} x {height}, {OURS} for {amount}"
-    each = [Ratio(f"{side}: CPU ms an image", cost) for side, cost in costs.items()]
-    each.append(Ratio("host cores for 1,000 images a second", costs[OURS]))
-    return Comparison(title, timings, each + ratios, [check], {"host_ms": {name: costs[OURS]}})
-
-
-def _raced(runs: Mapping[str, Callable[[], int]], repeats: int) -> tuple[list[Timing], dict[str, float]]:
-    """The timings, and each side's median CPU milliseconds an image. A run returns its number of images."""
+def _race_cpu_time(runs: Runs, repeats: int) -> tuple[list[Timing], dict[str, float]]:
+    """Returns the timings, and each side's median CPU milliseconds an image."""
     spent: dict[str, list[float]] = {name: [] for name in runs}
 
-    def clocked(name: str) -> None:
-        workers, start = _seconds_of_workers(), time.process_time()
+    def clock(name: str) -> None:
+        workers, start = _sum_worker_seconds(), time.process_time()
         images = runs[name]()
-        spent[name].append(1000 * (time.process_time() - start + _seconds_of_workers() - workers) / images)
+        spent[name].append(1000 * (time.process_time() - start + _sum_worker_seconds() - workers) / images)
 
-    timings, _ = race({name: Side(partial(clocked, name)) for name in runs}, repeats)
+    timings, _ = race({name: partial(clock, name) for name in runs}, repeats)
     return list(timings.values()), {name: statistics.median(spent[name][1:]) for name in runs}
 
 
-def _seconds_of_workers() -> float:
+def _sum_worker_seconds() -> float:
     return sum(sum(psutil.Process(child.pid).cpu_times()[:2]) for child in multiprocessing.active_children())
 
 
-def _epochs(paths: list[Path], view: Crop, epochs: int, on_device: bool = True, **options: Any) -> loop.Loop:
-    """The batches as a stage makes them, on one host."""
+def _make_epochs(paths: list[Path], view: Crop, epochs: int, on_device: bool = True, **options: Any) -> loop.Loop:
+    """Returns the batches as a stage makes them, on one host."""
     zeros, batch_size = np.zeros(len(paths), np.int32), min(BATCH_SIZE, len(paths))
     training = stage.Training(CrossEntropy(), epochs, batch_size, Optimiser(0, 0), lambda _: view)
     task = stage.TaskData(ImageSet(paths, zeros), zeros, None, True, (0,), "bench")
@@ -150,19 +146,19 @@ def _epochs(paths: list[Path], view: Crop, epochs: int, on_device: bool = True, 
 
 
 def _feed(paths: list[Path], view: Crop, epochs: int, **options: Any) -> int:
-    for batch in loop.on_devices(_epochs(paths, view, epochs, **options)):
+    for batch in loop.on_devices(_make_epochs(paths, view, epochs, **options)):
         jax.block_until_ready(batch)
     return epochs * len(paths)
 
 
-def _same_views(paths: list[Path], view: Crop) -> Check:
-    on_host, sketched = (next(_epochs(paths[:4], view, 1, on_device).epoch(0))[0] for on_device in (False, True))
-    rendered = np.asarray(jax.jit(Examples.rendered)(sketched).inputs.pixels, int)
+def _check_views(paths: list[Path], view: Crop) -> Check:
+    on_host, planned = (next(_make_epochs(paths[:4], view, 1, on_device).epoch(0))[0] for on_device in (False, True))
+    rendered = np.asarray(jax.jit(Examples.rendered)(planned).inputs.pixels, int)
     error = int(np.abs(rendered - on_host.inputs.pixels).max())
     return Check("The devices make Pillow's views", error == 0, f"the largest difference is {error} of 255")
 
 
-def _pillow(paths: list[Path], view: Crop) -> int:
+def _crop_with_pillow(paths: list[Path], view: Crop) -> int:
     """Only opens, crops and resizes: no flip, no brightness, no batch and no transfer."""
     rng = np.random.default_rng(0)
     for path in paths:
@@ -181,8 +177,8 @@ def _has_torchvision() -> bool:
     return True
 
 
-def _torchvision(paths: list[Path], view: Crop, workers: int) -> Callable[[], int]:
-    """An epoch of the usual loader. Its default filter is bilinear, which is cheaper than our bicubic one."""
+def _prepare_torchvision(paths: list[Path], view: Crop, workers: int) -> Callable[[], int]:
+    """Returns a side that runs an epoch of the usual loader, whose bilinear filter is cheaper than our bicubic one."""
     import torch
     from torchvision import datasets, transforms
 

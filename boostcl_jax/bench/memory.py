@@ -1,34 +1,33 @@
 """Peak memory of the sequential schedule. Each figure comes from a process of its own, and is all of it."""
 
-import multiprocessing
 import resource
 import tempfile
 from collections import ChainMap
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from etils import epath
 
-from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
+from boostcl_jax.bench.timing import Check, Comparison, Ratio, Timing, call_in_new_process, race
 from boostcl_jax.bench.workload import Workload
-from boostcl_jax.errors import UserError
-from boostcl_jax.runtime import devices, process
+from boostcl_jax.runtime import process
 from boostcl_jax.runtime.context import Ledger, Moments
 from boostcl_jax.storage.ledger import DiskLedger
 
 
 def peaks(work: Workload) -> Iterator[Comparison]:
     """Measures the peak memory with the Gram matrices resident, and with them on disk."""
-    (resident, ours), (on_disk, theirs) = _apart("Grams resident", work, False), _apart("Grams on disk", work, True)
+    resident, ours = _measure_apart("Grams resident", work, on_disk=False)
+    on_disk, theirs = _measure_apart("Grams on disk", work, on_disk=True)
     yield Comparison(
         f"Peak memory of the whole process, {work.views} views: {work}",
         [resident, on_disk],
         [
-            Ratio.at_most("resident, GB", resident.peak_bytes / 1e9, 9).judged(work.has_papers_size),
-            Ratio.at_most("on disk, GB", on_disk.peak_bytes / 1e9, 3).judged(work.has_papers_size),
+            Ratio.at_most("resident, GB", resident.peak_bytes / 1e9, 9 if work.has_papers_size else None),
+            Ratio.at_most("on disk, GB", on_disk.peak_bytes / 1e9, 3 if work.has_papers_size else None),
         ],
         [Check.close("Same weights", ours, theirs, 1e-6)],
     )
@@ -36,7 +35,7 @@ def peaks(work: Workload) -> Iterator[Comparison]:
 
 def growth(work: Workload) -> Iterator[Comparison]:
     """Measures how time and memory grow with ten times the samples."""
-    small, large = (_apart(f"{n} samples", replace(work, n=n), False)[0] for n in (work.n, 10 * work.n))
+    small, large = (_measure_apart(f"{n} samples", replace(work, n=n), on_disk=False)[0] for n in (work.n, 10 * work.n))
     more_features = 9 * work.n * work.test(1).features.nbytes
     yield Comparison(
         f"Ten times the samples, with the peak memory of the whole process, {work.views} views: {work}",
@@ -48,11 +47,8 @@ def growth(work: Workload) -> Iterator[Comparison]:
     )
 
 
-def _apart(name: str, work: Workload, on_disk: bool) -> tuple[Timing, np.ndarray]:
-    if work.hosts.count > 1 or not devices.on_cpu():
-        raise UserError("This benchmark starts CPU processes of its own. Run it on one host, with JAX_PLATFORMS=cpu.")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), process.configure, (False,)) as pool:
-        return pool.submit(_measure, name, work, on_disk).result()
+def _measure_apart(name: str, work: Workload, on_disk: bool) -> tuple[Timing, np.ndarray]:
+    return call_in_new_process(_measure, name, work, on_disk, setup=partial(process.configure, cached=False))
 
 
 def _measure(name: str, work: Workload, on_disk: bool) -> tuple[Timing, np.ndarray]:
@@ -67,7 +63,7 @@ def _measure(name: str, work: Workload, on_disk: bool) -> tuple[Timing, np.ndarr
             ledger: Ledger = DiskLedger(old, new) if on_disk else ChainMap({}, resident)
             return head.update(state, *task, ledger)[0].weights[-1]
 
-        timings, answers = race({name: Side(learn)}, work.repeats)
+        timings, answers = race({name: learn}, work.repeats)
     return replace(timings[name], peak_bytes=_peak_resident_bytes()), answers[name]
 
 

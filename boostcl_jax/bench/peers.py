@@ -12,7 +12,7 @@ from boostcl_jax.heads.ridge import regulariser
 def ranpac(
     earlier: Samples, task: Samples, projection: np.ndarray, classes: int
 ) -> Callable[[], tuple[np.ndarray, float]]:
-    """RanPAC's published procedure in PyTorch: one dense solve for each of 17 lambdas, and one more."""
+    """Prepares RanPAC's published procedure in PyTorch: one dense solve for each of 17 lambdas, and one more."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -45,7 +45,7 @@ def ranpac(
 def scikit_learn(
     earlier: Samples, task: Samples, projection: np.ndarray, classes: int, ridge: float
 ) -> Callable[[], np.ndarray]:
-    """It cannot add a task, so it keeps the earlier samples and starts again. For n < width it solves the dual."""
+    """Prepares scikit-learn's `Ridge`. It cannot add a task, so it starts again with the earlier samples too."""
     from sklearn.linear_model import Ridge
 
     features, labels = map(np.concatenate, zip(earlier, task, strict=True))
@@ -56,7 +56,7 @@ def scikit_learn(
 def bare_blas(
     earlier: Samples, task: Samples, projection: np.ndarray, classes: int, ridge: float
 ) -> tuple[Callable[[], np.ndarray], Callable[[np.ndarray], np.ndarray]]:
-    """The limit: projection, syrk and potrf, without even a solve. And how to finish it, for checking."""
+    """Prepares the least that any method must do: projection, syrk and potrf. Also returns the untimed solve."""
     old_gram = blas.ssyrk(1.0, _expand(earlier.features, projection).T)
     old_gram[np.diag_indices_from(old_gram)] += ridge
 

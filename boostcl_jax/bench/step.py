@@ -21,9 +21,9 @@ from boostcl_jax.runtime.hosts import Hosts
 def of_config(name: str, overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
     """Yields the rates of each stage that a config trains, on its first task."""
     settings, _ = run_plan.planned(name, None, overrides)
-    method = methods.build(settings, hosts)
+    method = methods.build(settings, hosts)  # before the data, as it checks the settings
     first = run_plan.steps_of(run_plan.load_data(settings), settings.method)[0]
-    yield from _measured(settings, method, joined([task.train for task in first]), steps, hosts)
+    yield from _measure(settings, method, joined([task.train for task in first]), steps, hosts)
 
 
 def on_small_images(overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
@@ -34,10 +34,10 @@ def on_small_images(overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> I
     kind = input_bench.KINDS["cifar"]._replace(images=5000)
     with tempfile.TemporaryDirectory() as folder:
         paths = input_bench.write_images(Path(folder) / "images", kind)
-        yield from _measured(settings, method, ImageSet(paths, np.arange(len(paths)) % 10), steps, hosts)
+        yield from _measure(settings, method, ImageSet(paths, np.arange(len(paths)) % 10), steps, hosts)
 
 
-def _measured(
+def _measure(
     settings: ConfigDict, method: methods.Method, data: ImageSet, steps: int, hosts: Hosts
 ) -> Iterator[Comparison]:
     method, _ = budget.fitted(method, len(data), len(np.unique(data.labels)), 1, hosts)

@@ -1,15 +1,17 @@
-"""Timing several sides against each other, and the record of what was found."""
+"""Times several sides against each other, and records what was found. A side is one way to do the same work."""
 
 import contextlib
 import ctypes
 import gc
+import multiprocessing
 import platform
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,24 +19,20 @@ import psutil
 
 PAUSE = 0.2  # seconds before each run, as the last side's idle threads spin for a while
 
-
-class Side(NamedTuple):
-    """One contestant of a race."""
-
-    run: Callable[[], Any]  # returns its answer
-    flops: float | None = None
+Name = TypeVar("Name")
+Side = Callable[[], Any]
+"""Does the work once, and returns its answer."""
 
 
 @dataclass(frozen=True)
 class Timing:
-    """What a race measured of one side."""
+    """What `race` measured of one side."""
 
     name: str
     first: float  # seconds of the first run, which compiles and warms up
     compilation: float | None  # the part of those spent lowering and compiling, for JAX
     seconds: float  # the median of the later runs
     runs: list[float]
-    gflops: float | None
     peak_bytes: int  # on top of what was held before the run, unless the title says otherwise
 
 
@@ -48,16 +46,14 @@ class Ratio:
     met: bool | None = None
 
     @classmethod
-    def at_most(cls, name: str, value: float, limit: float) -> "Ratio":
-        return cls(name, value, f"at most {limit:.3g}", bool(value <= limit))
+    def at_most(cls, name: str, value: float, limit: float | None) -> "Ratio":
+        """Returns a ratio that should not exceed `limit`. With None it has no target."""
+        return cls(name, value, f"at most {limit:.3g}", bool(value <= limit)) if limit else cls(name, value)
 
     @classmethod
-    def at_least(cls, name: str, value: float, limit: float) -> "Ratio":
-        return cls(name, value, f"at least {limit:.3g}", bool(value >= limit))
-
-    def judged(self, applies: bool) -> "Ratio":
-        """Without its target, where that is meant for another size."""
-        return self if applies else Ratio(self.name, self.value)
+    def at_least(cls, name: str, value: float, limit: float | None) -> "Ratio":
+        """Returns a ratio that should reach `limit`. With None it has no target."""
+        return cls(name, value, f"at least {limit:.3g}", bool(value >= limit)) if limit else cls(name, value)
 
 
 @dataclass(frozen=True)
@@ -70,11 +66,13 @@ class Check:
 
     @classmethod
     def same_labels(cls, name: str, ours: np.ndarray, theirs: np.ndarray, least: float = 0.99) -> "Check":
+        """Checks that at least this share of the labels agree."""
         share = float(np.mean(ours == theirs))
         return cls(name, share >= least, f"{share:.2%} of {len(ours)} agree")
 
     @classmethod
     def close(cls, name: str, ours: Any, theirs: Any, tolerance: float) -> "Check":
+        """Checks that the norm of the difference is within this share of the norm of `theirs`."""
         error = float(np.linalg.norm(np.ravel(ours) - np.ravel(theirs)) / np.linalg.norm(np.ravel(theirs)))
         return cls(name, error <= tolerance, f"relative difference {error:.1e}")
 
@@ -91,33 +89,27 @@ class Comparison:
     rows: list[dict[str, Any]] = field(default_factory=list)  # a table of its own, for figures that are no race
 
 
-def race(sides: Mapping[str, Side], repeats: int) -> tuple[dict[str, Timing], dict[str, Any]]:
-    """Each side's timing and first answer. The sides take turns, so that a drifting machine slows all alike."""
-    first = {name: once(name, side) for name, side in sides.items()}
-    runs: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(repeats):
-        for name, side in sides.items():
-            runs[name].append(_clock(side.run)[0])
-    timings = {}
-    for name, (timing, _) in first.items():
-        seconds = statistics.median(runs[name])
-        timings[name] = replace(timing, seconds=seconds, runs=runs[name], gflops=_gflops(sides[name], seconds))
-    return timings, {name: answer for name, (_, answer) in first.items()}
+def race(sides: Mapping[Name, Side], repeats: int) -> tuple[dict[Name, Timing], dict[Name, Any]]:
+    """Returns each side's timing and first answer. They take turns, so that a drifting machine slows all alike."""
+    timings, answers = {}, {}
+    for name, side in sides.items():
+        with _watch_compilation() as compiling, _watch_memory() as held:
+            seconds, answers[name] = _clock(side)
+        timings[name] = Timing(str(name), seconds, sum(compiling) or None, seconds, [seconds], max(held) - held[0])
+    turns = [{name: _clock(side)[0] for name, side in sides.items()} for _ in range(repeats)]
+    for name in sides:
+        runs = [turn[name] for turn in turns] or timings[name].runs
+        timings[name] = replace(timings[name], seconds=statistics.median(runs), runs=runs)
+    return timings, answers
 
 
-def once(name: str, side: Side) -> tuple[Timing, Any]:
-    """One run, with its compilation and its memory watched."""
-    with _compile_times() as compiling, _memory_samples() as held:
-        seconds, answer = _clock(side.run)
-    compilation = sum(compiling) if compiling else None
-    return Timing(name, seconds, compilation, seconds, [seconds], _gflops(side, seconds), max(held) - held[0]), answer
+def call_in_new_process(function: Callable[..., Any], *arguments: Any, setup: Callable[[], None] | None = None) -> Any:
+    """Returns the function's result from a fresh Python process, which calls `setup` first."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), setup) as pool:
+        return pool.submit(function, *arguments).result()
 
 
-def _gflops(side: Side, seconds: float) -> float | None:
-    return side.flops and side.flops / seconds / 1e9
-
-
-def _clock(run: Callable[[], Any]) -> tuple[float, Any]:
+def _clock(run: Side) -> tuple[float, Any]:
     time.sleep(PAUSE)
     start = time.perf_counter()
     answer = jax.block_until_ready(run())
@@ -125,7 +117,7 @@ def _clock(run: Callable[[], Any]) -> tuple[float, Any]:
 
 
 @contextlib.contextmanager
-def _compile_times() -> Iterator[list[float]]:
+def _watch_compilation() -> Iterator[list[float]]:
     spans: list[float] = []
 
     def listen(event: str, duration_secs: float, **_: Any) -> None:
@@ -140,8 +132,8 @@ def _compile_times() -> Iterator[list[float]]:
 
 
 @contextlib.contextmanager
-def _memory_samples() -> Iterator[list[int]]:
-    """The bytes held by this process and its accelerators, every few milliseconds."""
+def _watch_memory() -> Iterator[list[int]]:
+    """Samples the bytes held by this process and its accelerators, every few milliseconds."""
     process, done = psutil.Process(), threading.Event()
 
     def held() -> int:

@@ -36,7 +36,7 @@ class TorchViT:
 
     Args:
         backbone: One whose files are in Transformers' layout.
-        dtype: "float32", or "bfloat16" for all weights and activations, which is faster than autocasting.
+        dtype: "float32" or "bfloat16", for all weights and activations.
     """
 
     def __init__(self, backbone: Backbone, dtype: str = "float32") -> None:

@@ -1,5 +1,6 @@
 """The features that the head is benchmarked on: synthetic ones, or real ones from a file."""
 
+import math
 import zipfile
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.heads import presets
 from boostcl_jax.heads.kernels import packed_size
 from boostcl_jax.heads.ridge import schedule
 from boostcl_jax.heads.ridge.head import Ridge
@@ -15,7 +17,7 @@ from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 DIM = 384  # of synthetic features, as of DINOv2-small's
 TASKS = 10
-PAPERS_WIDTH = 10_000
+FIXED_RIDGE = 1e6  # lambda where it must be fixed, unless --ridge gives one
 CLASS_ORDER_SEED = 1993
 
 
@@ -34,11 +36,11 @@ class Workload:
     width: int
     views: int
     classes: int
-    file: str | None = None
+    file: str | None = None  # of real features
     ridge: float | None = None
     repeats: int = 1
     peers: bool = True
-    torch: bool = False
+    torch: bool = False  # whether the peers in PyTorch take part too
     hosts: Hosts = ALONE
 
     def __post_init__(self) -> None:
@@ -53,42 +55,44 @@ class Workload:
 
     @property
     def has_papers_size(self) -> bool:
-        return (self.views, self.width) == (15, PAPERS_WIDTH)
+        """Whether the head is BoostCL's, for which most targets are set."""
+        return (self.views, self.width) == presets.BOOSTCL
 
     def fits(self, plan: str) -> bool:
         """Whether this schedule's work fits in memory, beside the Gram matrices of the task before and of this one."""
-        grams = 2 * 4 * packed_size(self.width) * -(-self.views // self.hosts.count)
-        return (
-            grams + schedule.working_bytes(plan, schedule.Sizes(self.n, self.width, self.views), self.hosts.count)
-            < devices.total_memory()
-        )
+        grams = 2 * 4 * packed_size(self.width) * math.ceil(self.views / self.hosts.count)
+        working = schedule.working_bytes(plan, schedule.Sizes(self.n, self.width, self.views), self.hosts.count)
+        return grams + working < devices.total_memory()
 
     @property
     def fixed_ridge(self) -> float:
-        return 1e6 if self.ridge is None else self.ridge
+        """Lambda, for the comparisons that cannot choose it."""
+        return FIXED_RIDGE if self.ridge is None else self.ridge
 
     def head(self, **settings: Any) -> Ridge:
+        """Returns the ridge head of this size, with any other settings."""
         return Ridge(**{"views": self.views, "width": self.width, "hosts": self.hosts, **settings})
 
     def tasks(self) -> list[np.ndarray]:
-        """Each task's classes."""
+        """Returns each task's classes."""
         return np.array_split(np.arange(self.classes), min(TASKS, self.classes // 2))
 
     def last_task(self) -> tuple[Samples, Samples]:
-        """A few samples of all earlier classes, to stand for what was learned before, and the last task.
+        """Returns a few samples of all earlier classes, to stand for what was learned before, and the last task.
 
         A task costs the same however much came before it.
         """
         last = self.tasks()[-1]
-        return self.train(np.arange(last[0] or self.classes), 5 * self.classes), self.train(last, self.n)
-
-    def train(self, classes: np.ndarray, count: int) -> Samples:
-        return self._draw("train", classes, count)
+        return self.draw("train", np.arange(last[0] or self.classes), 5 * self.classes), self.draw(
+            "train", last, self.n
+        )
 
     def test(self, count: int) -> Samples:
-        return self._draw("test", np.arange(self.classes), count)
+        """Returns up to `count` test samples of all classes."""
+        return self.draw("test", np.arange(self.classes), count)
 
-    def _draw(self, split: str, classes: np.ndarray, count: int) -> Samples:
+    def draw(self, split: str, classes: np.ndarray, count: int) -> Samples:
+        """Returns `count` samples of these classes from the split "train" or "test", the same ones each time."""
         rng = np.random.default_rng([split == "test", int(classes[0]), count])
         if self.file is None:
             # Classes overlap in a subspace of falling variance, which makes them about as hard as real ones.

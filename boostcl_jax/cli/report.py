@@ -14,7 +14,11 @@ logger = logging.getLogger(__name__)
 def report(arguments: argparse.Namespace) -> None:
     """Prints a table for each benchmark among the runs in `arguments.dirs`, and writes the report's files."""
     benchmarks = rows.gather(runs.find(arguments.dirs))
-    out = _make_folder(arguments.out)
+    out = runs.locate(arguments.out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"The folder {arguments.out} cannot be made: {error}. Choose another --out.") from error
     # The tables come first, for a reader who will not wait for the figures.
     _write(out / "report.csv", tables.as_csv(benchmarks))
     _write(out / "report.tex", "\n".join(map(tables.as_latex, benchmarks)))
@@ -31,15 +35,6 @@ def report(arguments: argparse.Namespace) -> None:
     _write(out / "report.md", pages.as_markdown(chapters))
     _write(out / "report.html", pages.as_html(chapters))
     logger.info("The report is in %s; open report.html. For a paper, take table.tex, .md or .csv.", out)
-
-
-def _make_folder(name: str) -> epath.Path:
-    folder = runs.located(name)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"The folder {name} cannot be made: {error}. Choose another --out.") from error
-    return folder
 
 
 def _write(file: epath.Path, text: str) -> None:

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from boostcl_jax.evaluation.labelled import Answers
 
+MOST_COUNTED = 15  # classes; beyond this, counts do not fit their cells
 MOST_NAMES = 120  # beyond this, names on the axes could not be read
 
 
@@ -27,7 +28,7 @@ def draw(answers: Answers, classes: Sequence[str]) -> Figure:
         names = [classes[label] for label in labels]
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
         axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
-    if len(labels) <= 15:
+    if len(labels) <= MOST_COUNTED:
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 50 else "black"
             axes.text(column, row, f"{counts[row, column]:.0f}", ha="center", va="center", color=colour, fontsize=8)

@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib.style
+from etils import epath
 from matplotlib.figure import Figure
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.report import analysis, comparisons, portraits
+from boostcl_jax.report import analysis, run_figures
+from boostcl_jax.report.benchmark_figures import draw_curves, draw_stages
 from boostcl_jax.report.rows import Benchmark, Row
 
 logger = logging.getLogger(__name__)
@@ -63,40 +65,43 @@ def draw(benchmarks: Sequence[Benchmark]) -> list[Chapter]:
     """Returns a chapter for each benchmark. No two pictures share a file name."""
     taken: set[str] = set()
     with matplotlib.style.context(["default", _STYLE]):
-        return [_chapter(benchmark, taken) for benchmark in benchmarks]
+        return [_draw_chapter(benchmark, taken) for benchmark in benchmarks]
 
 
-def _chapter(benchmark: Benchmark, taken: set[str]) -> Chapter:
-    stem = _claim(benchmark.source.rstrip("/").rpartition("/")[2], taken)
-    figures = {"curves": comparisons.curves(benchmark.rows), "stages": comparisons.stages(benchmark.rows)}
-    overview = [_picture(figure, stem, kind, [benchmark.title]) for kind, figure in figures.items() if figure]
+def _draw_chapter(benchmark: Benchmark, taken: set[str]) -> Chapter:
+    stem = _claim_name(benchmark.source.rstrip("/").rpartition("/")[2], taken)
+    figures = {
+        "curves": draw_curves(benchmark.rows),
+        "stages": draw_stages(benchmark.rows),
+    }
+    overview = [_render(figure, stem, kind, [benchmark.title]) for kind, figure in figures.items() if figure]
     details = []
     for row in benchmark.rows:
         among = f" (lowest-numbered of {len(row.runs)})" if len(row.runs) > 1 else ""
         order = f", class order {row.first.order}" if len(row.orders) > 1 else ""
         heading = f"{row.label}, seed {row.first.seed}{order}{among}"
         logger.info("Drawing %s: %s", benchmark.title, heading)
-        name, titles = _claim(" ".join([stem, row.first.method, *row.caveat]), taken), [heading, benchmark.title]
-        details.append((heading, [_picture(figure, name, kind, titles) for kind, figure in _portraits(row) if figure]))
+        name, titles = _claim_name(" ".join([stem, row.first.method, *row.caveat]), taken), [heading, benchmark.title]
+        details.append((heading, [_render(figure, name, kind, titles) for kind, figure in _draw_run(row) if figure]))
     return Chapter(benchmark, overview, details)
 
 
-def _portraits(row: Row) -> Iterator[tuple[str, Figure | None]]:
-    yield "matrix", portraits.matrix(row.first.accuracy)
+def _draw_run(row: Row) -> Iterator[tuple[str, Figure | None]]:
+    yield "matrix", run_figures.draw_matrix(row.first.accuracy)
     try:
-        run = analysis.read(row.first.path)
+        run = analysis.read(epath.Path(row.first.folder))
     except UserError as error:
         logger.warning("%s Its figures are left out.", error)
         return
     if run is not None:
-        yield "breakdown", portraits.breakdown(run)
-        yield "confidence", portraits.confidence(run)
-        yield "similarity", portraits.similarity(run)
-        yield "tsne", portraits.embedding(run)
+        yield "breakdown", run_figures.draw_breakdown(run)
+        yield "confidence", run_figures.draw_confidence(run)
+        yield "similarity", run_figures.draw_similarity(run)
+        yield "tsne", run_figures.draw_tsne(run)
 
 
-def _picture(figure: Figure, stem: str, kind: str, titles: Sequence[str]) -> Picture:
-    """The title is drawn in, so that a PNG copied elsewhere still names its run and protocol."""
+def _render(figure: Figure, stem: str, kind: str, titles: Sequence[str]) -> Picture:
+    """Renders a figure as a PNG. The title is drawn in, so that a copy still names its run and protocol."""
     lines = [line for title in titles for line in textwrap.wrap(title, int(11 * figure.get_figwidth()))]
     figure.suptitle("\n".join(lines), fontsize=10)
     figure.set_figheight(figure.get_figheight() + 0.17 * (len(lines) - len(titles)))
@@ -105,8 +110,8 @@ def _picture(figure: Figure, stem: str, kind: str, titles: Sequence[str]) -> Pic
     return Picture(f"{stem}-{kind}.png", _CAPTIONS[kind], png.getvalue())
 
 
-def _claim(name: str, taken: set[str]) -> str:
-    """The start of a file name that is safe everywhere, numbered if it is in use."""
+def _claim_name(name: str, taken: set[str]) -> str:
+    """Returns the start of a file name that is safe everywhere, numbered if it is in use."""
     stem = "-".join(re.findall("[a-z0-9]+", name.lower()))[:100] or "data"
     candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     stem = next(candidate for candidate in candidates if candidate not in taken)

@@ -1,10 +1,10 @@
 """Tables and figures together: as Markdown that links to the PNG files, and as HTML that holds them."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from html import escape
 
-from boostcl_jax.report import tables
+from boostcl_jax.report import formats, tables
 from boostcl_jax.report.gallery import Chapter, Picture
 
 _TITLE = "Class-incremental learning results"
@@ -14,7 +14,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
 h2 { margin-top: 2.5rem; overflow-wrap: anywhere; }
 .table { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .3rem .7rem; border-bottom: 1px solid #ddd; text-align: right; white-space: nowrap; }
+th, td { padding: .3rem .7rem; border-bottom: 1px solid #ddd; white-space: nowrap; }
 th:first-child, td:first-child { text-align: left; white-space: normal; }
 p, figcaption { color: #555; font-size: .9rem; }
 figure { margin: 1rem 0; }
@@ -29,9 +29,9 @@ def as_markdown(chapters: Sequence[Chapter]) -> str:
     """Returns the report as Markdown, which expects the pictures' files in its own folder."""
     blocks = [f"# {_TITLE}"]
     for chapter in chapters:
-        blocks += [tables.as_markdown(chapter.benchmark).rstrip(), *map(_link, chapter.overview)]
+        blocks += [tables.as_markdown(chapter.benchmark).rstrip(), *map(_link_picture, chapter.overview)]
         for heading, pictures in chapter.details:
-            blocks += [f"### {tables.escape_markdown(heading)}", *map(_link, pictures)]
+            blocks += [f"### {formats.escape_markdown(heading)}", *map(_link_picture, pictures)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -42,39 +42,31 @@ def as_html(chapters: Sequence[Chapter]) -> str:
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{_TITLE}</title>\n<style>{_CSS}</style>\n</head>\n<body>\n<h1>{_TITLE}</h1>",
-            *map(_section, chapters),
+            *map(_format_chapter, chapters),
             "</body>\n</html>\n",
         ]
     )
 
 
-def _link(picture: Picture) -> str:
+def _link_picture(picture: Picture) -> str:
     return f"![{picture.caption}]({picture.file})"
 
 
-def _section(chapter: Chapter) -> str:
+def _format_chapter(chapter: Chapter) -> str:
     benchmark = chapter.benchmark
-    headers, cells = tables.grid(benchmark)
     lines = [
         f"<h2>{escape(benchmark.title)}</h2>",
-        '<div class="table"><table>',
-        _table_row("th", headers),
-        *(_table_row("td", line) for line in cells),
-        "</table></div>",
-        f"<p>{escape(' '.join(tables.notes(benchmark)))}</p>",
-        *map(_figure, chapter.overview),
+        f'<div class="table">{formats.lay_out(tables.make_cells(benchmark), "html")}</div>',
+        f"<p>{escape(' '.join(tables.list_notes(benchmark)))}</p>",
+        *map(_embed_picture, chapter.overview),
     ]
     for rank, (heading, pictures) in enumerate(chapter.details):
         lines.append(f"<details{'' if rank else ' open'}><summary>{escape(heading)}</summary><div>")
-        lines += [*map(_figure, pictures), "</div></details>"]
+        lines += [*map(_embed_picture, pictures), "</div></details>"]
     return "\n".join(lines)
 
 
-def _table_row(tag: str, cells: Iterable[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-
-def _figure(picture: Picture) -> str:
+def _embed_picture(picture: Picture) -> str:
     data, caption = base64.b64encode(picture.png).decode(), escape(picture.caption)
     image = f'<img alt="{caption}" src="data:image/png;base64,{data}">'
     return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"

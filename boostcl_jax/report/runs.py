@@ -2,12 +2,11 @@
 
 import json
 import logging
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pydantic
 from etils import epath
 
 from boostcl_jax.config.keys import KEYS
@@ -22,23 +21,52 @@ PER_IMAGE = "per-image"
 ORDER = "data.class_order_seed"
 
 _MODEL = "model.json"  # a run has it from its start, and results.json only at its end
-_OPTIONAL_MEASURES = ("caa", "ffm", "task_accuracy", "passes", "first_stage_accuracy", "filtered")
 
 
-@dataclass(frozen=True)
-class Run:
-    """What a report needs of one results.json."""
+class Run(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+    """A run's folder, and the keys of its results.json that a report reads."""
 
-    path: epath.Path
+    folder: str
     method: str
     seed: int
-    protocol: str
     config: dict[str, Any]  # by dotted key, without the unset ones
     accuracy: list[list[float]]
-    measures: dict[str, float]  # only those that the run has
-    devices: str
-    origins: dict[str, str] = field(default_factory=dict)  # what a config does not fix, where the run has noted it
-    steps: int = 0  # in which it learned, where it has noted them
+    faa: float
+    caa: float | None = None
+    ffm: float | None = None
+    task_accuracy: float | None = None
+    first_stage_accuracy: float | None = None
+    filtered: float | None = None
+    passes: float | None = None
+    overall: list[float] = []
+    steps: int = 0
+    protocol: str = PER_IMAGE
+    seconds: dict[str, float] = {}
+    stored_bytes: dict[str, float] = {}
+    fingerprints: dict[str, Any] = {}
+    devices: dict[str, Any] = {}
+    versions: dict[str, Any] = {}
+
+    @pydantic.field_validator("accuracy")
+    @classmethod
+    def _check_matrix(cls, rows: list[list[float]]) -> list[list[float]]:
+        is_triangle = all(len(row) == tasks for tasks, row in enumerate(rows, start=1))
+        if not (rows and rows[0] and (len(rows) == 1 or is_triangle)):
+            raise ValueError("row t of the matrix must hold t numbers")
+        return rows
+
+    @pydantic.field_validator("config")
+    @classmethod
+    def _flatten_config(cls, nested: dict[str, Any]) -> dict[str, Any]:
+        config = dict(_flatten(nested))
+        if not isinstance(config.get(ORDER, 0), int):
+            raise ValueError(f"`{ORDER}` is not a whole number")
+        return config
+
+    @property
+    def tasks(self) -> int:
+        """The number of tasks. `data.num_tasks` cannot tell, as several sources override it."""
+        return len(self.accuracy[-1])
 
     @property
     def order(self) -> int:
@@ -48,7 +76,19 @@ class Run:
     @property
     def joint(self) -> bool:
         """Whether all tasks were learned at once."""
-        return (self.steps or len(self.accuracy)) < len(self.accuracy[-1])
+        return (self.steps or len(self.accuracy)) < self.tasks
+
+    def measure(self, name: str) -> float | None:
+        """Returns the number that a column of report.csv averages, or None if the run lacks it."""
+        if name in ("caa", "ffm") and len(self.accuracy) < self.tasks:  # one test leaves no history to measure
+            return None
+        nested = {
+            "overall": self.overall[-1] if self.overall else None,
+            "seconds": self.seconds.get("total"),
+            "state_bytes": self.stored_bytes.get("state"),
+            "gram_bytes": self.stored_bytes.get("grams"),
+        }
+        return nested[name] if name in nested else getattr(self, name)
 
 
 def find(folders: Sequence[str]) -> list[Run]:
@@ -57,13 +97,10 @@ def find(folders: Sequence[str]) -> list[Run]:
     Raises:
         UserError: No usable run is left.
     """
-    runs: list[Run] = []
-    problems: list[str] = []
     visited: set[str] = set()
-    for folder in folders:
-        found = list(_search(located(folder), visited))
-        runs += [item for item in found if isinstance(item, Run)]
-        problems += [item for item in found if isinstance(item, str)]
+    found = [item for folder in folders for item in _search(locate(folder), visited)]
+    runs = [item for item in found if isinstance(item, Run)]
+    problems = [item for item in found if isinstance(item, str)]
     if not runs:
         nothing = f"There is no {RESULTS} in or under {', '.join(folders)}. Give the workdir of a `boostcl train`."
         raise UserError("\n".join(problems) or nothing)
@@ -72,29 +109,13 @@ def find(folders: Sequence[str]) -> list[Run]:
     return runs
 
 
-def located(folder: str) -> epath.Path:
+def locate(folder: str) -> epath.Path:
     """Returns the folder or the place in a bucket that a user has named."""
     return buckets.reached(folder) if is_remote(folder) else epath.Path(os.path.expanduser(folder))
 
 
-def read(folder: epath.Path) -> Run:
-    """Returns the run whose results.json is in `folder`.
-
-    Raises:
-        UserError: The file is malformed.
-    """
-    file = folder / RESULTS
-    try:
-        return _parse(folder, json.loads(file.read_bytes()))
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        cause = f"it is not JSON ({error})"
-    except ValueError as error:
-        cause = str(error)
-    raise UserError(f"{file} is malformed: {cause}. Repeat its `boostcl train` command to write it again.")
-
-
 def _search(folder: epath.Path, visited: set[str]) -> Iterator[Run | str]:
-    """Each run, or the reason why it cannot be used."""
+    """Yields each run, or the reason why it cannot be used."""
     place = str(folder) if is_remote(folder) else os.path.realpath(folder)
     if place in visited:  # given twice, or reached again through a link
         return
@@ -103,50 +124,32 @@ def _search(folder: epath.Path, visited: set[str]) -> Iterator[Run | str]:
         if not folder.is_dir():
             yield f"{folder} is not a folder. Give the workdir of a `boostcl train`, or a folder above it."
         elif (folder / RESULTS).exists():
-            yield read(folder)
+            yield _read(folder / RESULTS)
         elif (folder / _MODEL).exists():
             yield f"{folder} is not a finished run: it has no {RESULTS}. Repeat its `boostcl train` command to resume."
         else:
             for child in sorted(folder.iterdir()):
                 if not child.name.startswith(".") and child.is_dir():
                     yield from _search(child, visited)
-    except UserError as error:
-        yield str(error)
     except OSError as error:
         yield f"{folder} cannot be read: {error}."
 
 
-def _parse(folder: epath.Path, results: Any) -> Run:
-    if not isinstance(results, dict):
-        raise ValueError("it holds no JSON object")
-    for key, (valid, wanted) in _SCHEMA.items():
-        if not valid(results.get(key)):
-            raise ValueError(f"`{key}` is not {wanted}" if key in results else f"`{key}` is missing")
-    stored, devices = results.get("stored_bytes") or {}, results.get("devices") or {}
-    measures = {key: results.get(key) for key in ("faa", *_OPTIONAL_MEASURES)} | {
-        "overall": (results.get("overall") or [None])[-1],
-        "seconds": (results.get("seconds") or {}).get("total"),
-        "state_bytes": stored.get("state"),
-        "gram_bytes": stored.get("grams"),
-    }
-    if len(results["accuracy"]) < len(results["accuracy"][-1]):  # one test leaves no history to measure
-        measures |= {"caa": None, "ffm": None}
-    config = dict(_flatten(results["config"]))
-    if not isinstance(config.get(ORDER, 0), int):
-        raise ValueError(f"`{ORDER}` is not a whole number")
-    origins = (results.get("fingerprints") or {}) | {"version": (results.get("versions") or {}).get("boostcl_jax")}
-    return Run(
-        path=folder,
-        method=results["method"],
-        seed=results["seed"],
-        protocol=results.get("protocol") or PER_IMAGE,
-        config=config,
-        accuracy=results["accuracy"],
-        measures={key: float(value) for key, value in measures.items() if value is not None},
-        devices=f"{devices.get('count', 1)} x {devices['kind']}" if "kind" in devices else "unknown devices",
-        origins={key: str(value) for key, value in origins.items() if value},
-        steps=results.get("steps") or 0,
-    )
+def _read(file: epath.Path) -> Run | str:
+    """Returns the run of a results.json, or what is wrong with the file."""
+    try:
+        results = json.loads(file.read_bytes())
+        if isinstance(results, dict):
+            given = {key: value for key, value in results.items() if value is not None}
+            return Run.model_validate(given | {"folder": str(file.parent)})
+        cause = "it holds no JSON object"
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        verdict = "missing" if fault["type"] == "missing" else f"not valid ({fault['msg']})"
+        cause = f"`{fault['loc'][0]}` is {verdict}"
+    except ValueError as error:
+        cause = f"it is not JSON ({error})"
+    return f"{file} is malformed: {cause}. Repeat its `boostcl train` command to write it again."
 
 
 def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -155,37 +158,3 @@ def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from _flatten(value, f"{prefix}{key}.")
         elif value is not None:
             yield prefix + key, value
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
-
-
-def _is_tally(value: Any) -> bool:
-    return isinstance(value, dict) and all(map(_is_number, value.values()))
-
-
-def _is_matrix(value: Any) -> bool:
-    if not (isinstance(value, list) and value):
-        return False
-    if not all(isinstance(row, list) and row and all(map(_is_number, row)) for row in value):
-        return False
-    return len(value) == 1 or all(len(row) == tasks for tasks, row in enumerate(value, start=1))
-
-
-_SCHEMA: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "method": (lambda value: isinstance(value, str), "text"),
-    "seed": (lambda value: isinstance(value, int), "a whole number"),
-    "steps": (lambda value: isinstance(value, int | None), "a whole number"),
-    "config": (lambda value: isinstance(value, dict), "an object"),
-    "accuracy": (_is_matrix, "a matrix whose row t holds t numbers"),
-    "faa": (_is_number, "a number"),
-    **dict.fromkeys(_OPTIONAL_MEASURES, (lambda value: value is None or _is_number(value), "a number")),
-    "seconds": (lambda value: value is None or _is_tally(value), "an object of numbers"),
-    "stored_bytes": (lambda value: value is None or _is_tally(value), "an object of numbers"),
-    "overall": (lambda value: value is None or _is_matrix([value]), "a list of numbers"),
-    **dict.fromkeys(
-        ("devices", "versions", "fingerprints"), (lambda value: isinstance(value, dict | None), "an object")
-    ),
-    "protocol": (lambda value: isinstance(value, str | None), "text"),
-}

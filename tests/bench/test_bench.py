@@ -39,7 +39,7 @@ def test_a_peer_with_other_answers_fails_the_run(boostcl, monkeypatch):
 @pytest.mark.parametrize("suite", ["vote", "schedule", pytest.param("memory", marks=pytest.mark.processes)])
 def test_the_other_suites_print_a_table(boostcl, suite):
     table = boostcl("bench", suite, *SMALL[:-1], "--width=64").out
-    assert "GFLOP/s" in table
+    assert "steady s" in table
     assert ": yes (" in table
 
 
@@ -86,8 +86,7 @@ def test_the_backbone_in_pytorch_gives_the_same_features_and_loss(boostcl, tmp_p
 def test_every_command_is_timed_both_ways(boostcl, backbone, monkeypatch, apart):
     monkeypatch.setattr(commands, "SIDES", ((32, 24),))
     if not apart:
-        monkeypatch.setattr(commands.process, "configure", lambda: None)
-        monkeypatch.setattr(commands, "_call_apart", lambda function, *arguments: function(*arguments))
+        monkeypatch.setattr(commands, "call_in_new_process", lambda function, *arguments, **_: function(*arguments))
         monkeypatch.setattr(commands, "_run_command", lambda *words: boostcl(*words) and 100.0)
     (found,) = results(boostcl, "commands", "--backbone", backbone, "--image-size=16", "--n=3", "--json=-")
     rows = {row.pop("command"): row for row in found["rows"]}

@@ -26,7 +26,7 @@ def test_input_gives_the_hosts_milliseconds(boostcl, monkeypatch):
     found = json.loads(boostcl(*INPUT).out)
     ratios = {ratio["name"]: ratio["value"] for ratio in found["results"][0]["ratios"]}
     assert list(found["host_ms"]) == ["cifar", "photo"]
-    assert found["host_ms"]["cifar"] == pytest.approx(ratios["CPU time / Pillow's"] * ratios["Pillow: CPU ms an image"])
+    assert found["host_ms"]["cifar"] == pytest.approx(ratios["CPU time / Pillow"] * ratios["Pillow: CPU ms an image"])
 
 
 def test_other_views_than_pillows_fail_the_run(boostcl, monkeypatch):

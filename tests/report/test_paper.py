@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boostcl_jax import config
-from boostcl_jax.report import paper, published, rows, runs, tables
+from boostcl_jax.report import formats, paper, published, rows, runs, tables
+from launch import grids
 
 TEN_TASKS = [[50.0] * tasks for tasks in range(1, 11)]
 CIFAR = {"data.source": "tfds:cifar100"}
@@ -15,6 +16,10 @@ CIFAR = {"data.source": "tfds:cifar100"}
 @pytest.fixture
 def build(tmp_path):
     return lambda measure="faa": paper.build(rows.gather(runs.find([str(tmp_path)])), measure)
+
+
+def latex_of(table):
+    return re.sub(" +", " ", paper.as_latex(table))
 
 
 def cells(table):
@@ -32,7 +37,7 @@ def test_methods_by_datasets_with_the_best_in_bold(write_run, build):
         ["ncm", "**60.00** (1)", "71.00 ± 1.41 (2)"],
         ["mine", "-", "**82.00 ± 2.83** (2)"],
     ]
-    assert r"mine & - & \textbf{82.00 $\pm$ 2.83} (2) \\" in paper.as_latex(table)
+    assert r"mine & - & \textbf{82.00 $\pm$ 2.83} (2) \\" in latex_of(table)
     record = list(csv.DictReader(paper.as_csv(table).splitlines()))[1]
     assert (record["a faa"], record["a runs"], record["b faa"], record["origin"]) == ("82.0", "2", "", "measured")
 
@@ -69,7 +74,7 @@ def test_columns_of_one_dataset_say_how_they_differ(write_run, build):
 
 def test_published_figures_are_marked_never_bold_and_only_for_the_same_tasks(write_run, build):
     write_run(config=CIFAR | {"data.first_task": 55}, accuracy=TEN_TASKS)
-    assert "published" not in paper.as_latex(build())
+    assert "published" not in latex_of(build())
     write_run(config=CIFAR, accuracy=TEN_TASKS, overall=[50] * 10)
     table = build()
     lines = {name: scores for name, *scores in cells(table)}
@@ -77,8 +82,9 @@ def test_published_figures_are_marked_never_bold_and_only_for_the_same_tasks(wri
     assert lines["BoostCL (published, a)"] == ["96.55 ± 0.32", "-"]
     assert lines["ridge (published, b)"] == ["89.00", "-"]
     assert "RanPAC (published, b)" not in lines, "it would repeat the other source's figure"
-    assert "not measured here" in table.caption and "(b) McDonnell" in table.caption
-    assert paper.as_csv(table).count("published: ") == len(table.lines) - 1
+    assert "not measured here" in latex_of(table) and "(b) McDonnell" in latex_of(table)
+    assert "\\hline\n L2P (published, a)" in latex_of(table)
+    assert paper.as_csv(table).count("published: ") == len(table.quoted)
     assert cells(build("overall")) == [["Method", "CIFAR-100"], ["ridge", "**50.00**"]]
 
 
@@ -93,6 +99,7 @@ def test_old_runs_have_no_table_of_overall(write_run, build):
         "aircraft",
         "cars196",
         "cifar100",
+        "cub",
         "cub200",
         "five_datasets",
         "imagenet_a",
@@ -105,12 +112,55 @@ def test_old_runs_have_no_table_of_overall(write_run, build):
 def test_each_paper_config_is_known_as_its_benchmark(write_run, tmp_path, name):
     data = config.load(name, "ncm").data
     write_run(config={f"data.{key}": value for key, value in data.items()}, accuracy=TEN_TASKS[: data.num_tasks])
-    assert published.counterpart(rows.gather(runs.find([str(tmp_path)]))[0])
+    [benchmark] = rows.gather(runs.find([str(tmp_path)]))
+    assert published.name_dataset(benchmark) != benchmark.source
+    assert published.find_scores(benchmark) or name == "objectnet"
+
+
+@pytest.fixture
+def report_sweep(write_run, tmp_path):
+    """Makes up a result for each run of a shipped sweep's first seed, with its real config."""
+
+    def gather(sweep, configs):
+        for name, method, overrides in grids.runs(sweep):
+            if name in configs and overrides["seed"] == "0":
+                settings = config.resolved(config.load(name, method), overrides)
+                values = {key: value for key, value in config.flatten(settings).items() if "." in key}
+                write_run(method, config=values, accuracy=TEN_TASKS[: settings.data.num_tasks])
+        return rows.gather(runs.find([str(tmp_path)]))
+
+    return gather
+
+
+def published_column(benchmark):
+    return {line[0]: line[-1] for line in tables.make_cells(benchmark)[1:]}
+
+
+def test_the_papers_rows_and_ours_are_named_apart_and_each_has_its_own_published_figure(report_sweep):
+    cub, cifar = benchmarks = report_sweep("boostcl-table1", ["cifar100", "cub"])
+    column = published_column(cifar)
+    assert column["boostcl (paper's head)"] == "96.55 ± 0.32"
+    assert column["boostcl (head.activation=relu, head.shrinkage=0.1)"] == "-"
+    assert column["boostcl-m (paper's head, head.views=13, head.width=0)"] == "94.65 ± 0.25"
+    assert column["coda (backbone.name=sup-21k)"] == "86.94 ± 0.63"
+    assert column["coda (backbone.name=augreg-21k-1k)"] == "-"
+    assert published_column(cub)["l2p (BoostCL's optimiser)"] == "74.52 ± 0.92"
+    table = paper.build(benchmarks)
+    assert len(table.measured) == 24 and all(all(line.cells) for line in table.measured)
+
+
+def test_a_published_figure_is_for_its_own_first_stage_and_threshold(report_sweep):
+    [benchmark] = report_sweep("revisiting-table6", ["aircraft"])
+    column = published_column(benchmark)
+    assert column["hide (first_backbone.name=unset)"] == "44.21 ± 0.79"
+    assert column["hide (first_backbone.name=dinov2-base)"] == "58.18"
+    assert column["hide-sdl (first_backbone.name=dino-1k, routing.filter=test)"] == "61.06"
+    assert column["hide-sdl (first_backbone.name=dino-1k, routing.filter=train)"] == "-"
 
 
 def test_names_are_escaped(write_run, build):
     write_run("[my_method]&", config={"data.source": "50%|#"})
-    assert r"Method & 50\%\textbar{}\# \\" in (latex := paper.as_latex(build()))
+    assert r"Method & 50\%\textbar{}\# \\" in (latex := latex_of(build()))
     assert r"{[}my\_method{]}\& & " in latex
     assert r"50%\|#" in paper.as_markdown(build())
 
@@ -118,4 +168,4 @@ def test_names_are_escaped(write_run, build):
 @given(st.text(r"\{}[]$&#^_~%<>|*ab "))
 def test_no_text_is_left_as_latex_markup(text):
     escapes = r"\\[&%$#_{}]|\\text[a-z]+\{\}|\{[\[\]*]\}"
-    assert re.sub(escapes, "", tables.escape_latex(text)) == re.sub("[^ab ]", "", text)
+    assert re.sub(escapes, "", formats.escape_latex(text)) == re.sub("[^ab ]", "", text)

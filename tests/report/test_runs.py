@@ -52,6 +52,6 @@ def test_unusable_runs_beside_a_good_one_are_warnings(write_run, tmp_path, caplo
     good, broken, unfinished = write_run(), write_run(), write_run()
     (broken / "results.json").write_text("{")
     (unfinished / "results.json").rename(unfinished / "model.json")
-    assert [str(run.path) for run in runs.find([str(good.parent), str(tmp_path / "absent")])] == [str(good)]
+    assert [run.folder for run in runs.find([str(good.parent), str(tmp_path / "absent")])] == [str(good)]
     for message, cause in zip(caplog.messages, ["not JSON", "not a finished run", "not a folder"], strict=True):
         assert cause in message

@@ -20,7 +20,7 @@ def test_seeds_are_averaged_with_the_sample_deviation(write_run, gather):
     [benchmark] = gather()
     [row] = benchmark.rows
     scores = ["73.00 ± 3.61", "82.50 ± 0.00", "20.00 ± 0.00"]
-    assert tables.cells(row) == ["ridge", "3", *scores, "81.00", "1.00", "5.0 min", "2.0 MB + 30.0 MB"]
+    assert tables.make_cells(benchmark)[1] == ["ridge", "3", *scores, "81.00", "1.00", "5.0 min", "2.0 MB + 30.0 MB"]
     assert row.first.seed == 0
     [record] = csv.DictReader(tables.as_csv([benchmark]).splitlines())
     assert float(record["faa_std"]) == pytest.approx(13**0.5)
@@ -31,7 +31,7 @@ def test_one_seed_has_no_deviation_and_joint_training_no_history(write_run, gath
     write_run()
     write_run("joint", accuracy=[[90, 80]], faa=85, caa=85, ffm=0)
     [benchmark] = gather()
-    assert [tables.cells(row) for row in benchmark.rows] == [
+    assert tables.make_cells(benchmark)[1:] == [
         ["joint", "1", "85.00", "-", "-", "-", "1.00", "30 s", "-"],
         ["ridge", "1", "75.00", "82.50", "20.00", "-", "1.00", "30 s", "-"],
     ]
@@ -101,14 +101,14 @@ def test_seeds_and_class_orders_make_one_row(write_run, gather):
     for faa, (seed, order) in zip([70, 72, 77], [(0, 1), (0, 2), (1, 1)], strict=True):
         write_run(seed=seed, config={"data.class_order_seed": order}, faa=faa)
     [benchmark] = gather()
-    headers, [line] = tables.grid(benchmark)
+    headers, line = tables.make_cells(benchmark)
     assert (headers[1], line[:3]) == ("runs", ["ridge", "3", "73.00 ± 3.61"])
-    assert tables.cautions(benchmark) == ["Class orders: 1, 2."]
+    assert tables.list_cautions(benchmark) == ["Class orders: 1, 2."]
     [record] = csv.DictReader(tables.as_csv([benchmark]).splitlines())
     assert (record["seeds"], record["runs"], record["class_orders"]) == ("2", "3", "1 2")
 
     write_run("ncm", config={"data.class_order_seed": -5}, faa=10)
-    assert tables.cautions(gather()[0]) == [
+    assert tables.list_cautions(gather()[0]) == [
         "The rows differ in their class orders: 1, 2 for ridge; unshuffled for ncm."
     ]
 
@@ -137,7 +137,7 @@ def test_overall_is_shown_where_every_run_of_a_row_has_it(write_run, gather):
     assert "overall" not in tables.as_markdown(gather()[0]).lower()
     write_run("ncm", seed=1, faa=10, overall=[90, 20])
     write_run(overall=[90, 72.5])
-    headers, lines = tables.grid(gather()[0])
+    headers, *lines = tables.make_cells(gather()[0])
     assert [line[headers.index("overall")] for line in lines] == ["72.50", "-"]
 
 
@@ -162,7 +162,7 @@ def test_the_leaky_protocol_is_kept_apart_and_labelled(write_run, gather):
     write_run(seed=1, protocol="test-set threshold")
     [benchmark] = gather()
     assert [row.label for row in benchmark.rows] == ["ridge", "ridge (test-set threshold)"]
-    assert "depend on the other test images" in tables.notes(benchmark)[-1]
+    assert "depend on the other test images" in tables.list_notes(benchmark)[-1]
 
 
 def test_special_characters_are_escaped(write_run, gather):
