@@ -83,9 +83,8 @@ class Workload:
         A task costs the same however much came before it.
         """
         last = self.tasks()[-1]
-        return self.draw("train", np.arange(last[0] or self.classes), 5 * self.classes), self.draw(
-            "train", last, self.n
-        )
+        earlier = self.draw("train", np.arange(last[0] or self.classes), 5 * self.classes)
+        return earlier, self.draw("train", last, self.n)
 
     def test(self, count: int) -> Samples:
         """Returns up to `count` test samples of all classes."""

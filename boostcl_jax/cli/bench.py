@@ -47,11 +47,8 @@ def bench(arguments: argparse.Namespace) -> int:
     if file and (file.is_dir() or not file.parent.is_dir()):
         raise UserError(f"--json takes a file in a folder that exists, not {file}.")
     found = devices.describe()
-    content: dict[str, Any] = {
-        "devices": found,
-        "versions": versions("torch", "onnxruntime", "openvino"),
-        "results": [],
-    }
+    installed = versions("torch", "onnxruntime", "openvino")
+    content: dict[str, Any] = {"devices": found, "versions": installed, "results": []}
     agreed = True
     for comparison in _run_suite(arguments, hosts):
         agreed &= all(check.passed for check in comparison.checks)
@@ -123,23 +120,20 @@ def _format_comparison(comparison: Comparison, device: str) -> str:
     ]
     lines = [f"{comparison.title} ({device})"]
     if comparison.rows:
-        cells = [
-            [cell if isinstance(cell, str) else _format_number(cell) for cell in row.values()]
-            for row in comparison.rows
-        ]
+        cells = [list(map(_format_cell, row.values())) for row in comparison.rows]
         lines.append(table(cells, [heading.replace("_", " ") for heading in comparison.rows[0]]))
     if rows:
         lines.append(table(rows, ["", "first s", "compiling s", "steady s", "range s", "peak memory"]))
     for ratio in comparison.ratios:
         verdict = "" if ratio.met is None else f" (target {ratio.target}: {'met' if ratio.met else 'MISSED'})"
-        lines.append(f"{ratio.name}: {_format_number(ratio.value)}{verdict}")
+        lines.append(f"{ratio.name}: {_format_cell(ratio.value)}{verdict}")
     lines += [f"{check.name}: {'yes' if check.passed else 'NO'} ({check.detail})" for check in comparison.checks]
     return "\n".join(lines)
 
 
-def _format_number(value: float | None) -> str:
-    if value is None:
-        return "-"
+def _format_cell(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or "-"
     if 0.99 < value < 1:  # a cosine
         return f"{value:.5f}"
     return f"{value:.3g}" if value < 999 else f"{value:,.0f}"

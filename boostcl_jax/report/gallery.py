@@ -70,10 +70,7 @@ def draw(benchmarks: Sequence[Benchmark]) -> list[Chapter]:
 
 def _draw_chapter(benchmark: Benchmark, taken: set[str]) -> Chapter:
     stem = _claim_name(benchmark.source.rstrip("/").rpartition("/")[2], taken)
-    figures = {
-        "curves": draw_curves(benchmark.rows),
-        "stages": draw_stages(benchmark.rows),
-    }
+    figures = {"curves": draw_curves(benchmark.rows), "stages": draw_stages(benchmark.rows)}
     overview = [_render(figure, stem, kind, [benchmark.title]) for kind, figure in figures.items() if figure]
     details = []
     for row in benchmark.rows:
