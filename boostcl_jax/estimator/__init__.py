@@ -1,4 +1,4 @@
-"""The ridge head and the order-free head as scikit-learn classifiers, for any features."""
+"""The ridge head and the linear discriminant as scikit-learn classifiers, for any features."""
 
 from boostcl_jax.estimator import pickles
 from boostcl_jax.estimator.discriminant import DiscriminantClassifier

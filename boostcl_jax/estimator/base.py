@@ -59,19 +59,20 @@ class HeadClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def predict(self, X: npt.ArrayLike) -> np.ndarray:
         """Returns the label of each sample's best score."""
-        best = self._by_class(self._scores(X), -np.inf).argmax(axis=1)
+        best = self._order_by_class(self._score(X), -np.inf).argmax(axis=1)
         return self.classes_[best]
 
     def predict_proba(self, X: npt.ArrayLike) -> Float[np.ndarray, "n classes"]:
         """Returns calibrated probabilities, with the columns in the order of `classes_`."""
-        return self._by_class(softmax(self._logits(self._scores(X)), axis=1), 0.0)
+        return self._order_by_class(softmax(self._logits(self._score(X)), axis=1), 0.0)
 
     def decision_function(self, X: npt.ArrayLike) -> Float[np.ndarray, "n *classes"]:
         """Returns the score for each class, or for two classes the second one's log odds."""
-        scores = self._scores(X)
-        if binary := len(self.classes_) == 2:
+        scores = self._score(X)
+        binary = len(self.classes_) == 2
+        if binary:
             scores = self._logits(scores).astype(np.float32)
-        scores = self._by_class(scores, scores.min(axis=1, keepdims=True) - 1)
+        scores = self._order_by_class(scores, scores.min(axis=1, keepdims=True) - 1)
         return scores[:, 1] - scores[:, 0] if binary else scores
 
     def score(self, X: npt.ArrayLike, y: npt.ArrayLike, sample_weight: npt.ArrayLike | None = None) -> float:
@@ -113,9 +114,10 @@ class HeadClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def _learn(self, X: Any, y: Any, announced: Any, before: Any) -> Self:
         # Validation records the features' count and names, so it is tried on a copy until all has gone well.
         draft = copy.copy(self)
-        features, y = draft._validated(X, y, first=before is None)
+        features, y = draft._validate(X, y, first=before is None)
         classes = labels.union(self.classes_, y) if before else labels.union(y)
-        if announced is not None and len(announced := labels.as_array(announced).ravel()):
+        announced = labels.as_array([] if announced is None else announced).ravel()
+        if len(announced):
             if {announced.dtype.kind, y.dtype.kind} <= set("biuf") and (announced.astype(y.dtype) == announced).all():
                 announced = announced.astype(y.dtype)
             labels.check(announced, classes)
@@ -127,19 +129,20 @@ class HeadClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self.__dict__ = draft.__dict__
         return self
 
-    def _validated(self, X: Any, y: Any, first: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _validate(self, X: Any, y: Any, first: bool) -> tuple[np.ndarray, np.ndarray]:
         if y is not None:
-            labels.check(y := labels.as_array(y), None if first else self.classes_)
+            y = labels.as_array(y)
+            labels.check(y, None if first else self.classes_)
         with _as_user_errors():
             return validate_data(self, X, y, reset=first, dtype=np.float32)
 
-    def _scores(self, X: npt.ArrayLike) -> np.ndarray:
+    def _score(self, X: npt.ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         with _as_user_errors():
             features = validate_data(self, X, reset=False, dtype=np.float32)
         return self._scoring_head().apply(self._learned.state, features)
 
-    def _by_class(self, values: np.ndarray, unseen: Any) -> np.ndarray:
+    def _order_by_class(self, values: np.ndarray, unseen: Any) -> np.ndarray:
         """From columns in order of arrival to those of `classes_`."""
         columns = np.array([self._learned.columns.get(label, -1) for label in labels.keys(self.classes_)])
         return np.where(columns >= 0, values[:, columns], unseen)

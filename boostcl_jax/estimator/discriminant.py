@@ -1,4 +1,4 @@
-"""The order-free head as a scikit-learn classifier."""
+"""The linear discriminant as a scikit-learn classifier."""
 
 import copy
 from collections.abc import Hashable
@@ -12,18 +12,18 @@ from boostcl_jax.errors import NumericalError, UserError
 from boostcl_jax.estimator import labels
 from boostcl_jax.estimator.base import HeadClassifier, Task, check_memory, head_settings
 from boostcl_jax.heads import presets
-from boostcl_jax.heads.discriminant import Discriminant, DiscriminantState, Sums
+from boostcl_jax.heads.discriminant import Discriminant, LdaState, Sums
 
 
 class _Fit(NamedTuple):
     head: Discriminant
-    state: DiscriminantState
+    state: LdaState
     sums: Sums
     columns: dict[Hashable, int]  # each label's column in the head
 
 
 class DiscriminantClassifier(HeadClassifier):
-    """A regularised linear discriminant that keeps only sums over its samples.
+    """Linear discriminant analysis with shrinkage, which keeps only sums over its samples.
 
     The order of the samples and their split into calls do not matter, small classes hold their own beside large ones,
     samples can be taken out again, and two classifiers can be added. It is the head of the method `lda`.
@@ -38,7 +38,7 @@ class DiscriminantClassifier(HeadClassifier):
         width: The number of random ReLU features that go beside the features themselves. With d features, the sums
             take 2 * (d + width)**2 bytes.
         random_state: Seeds the random features. Only classifiers of one seed can merge.
-        shrinkage: The regulariser, in units of a sample's squared distance from its class mean.
+        shrinkage: What is added to the scatter's diagonal, in units of a sample's squared distance from its class mean.
         kernels: The linear algebra: "blas", "xla", or "auto" for BLAS on a CPU.
 
     Attributes:
@@ -70,15 +70,16 @@ class DiscriminantClassifier(HeadClassifier):
             UserError: These cannot be learned samples. Nothing has changed.
         """
         check_is_fitted(self)
-        features, y = self._validated(X, y, first=False)
-        head, (_, _, sums, columns) = self._head(self._learned), self._learned
+        features, y = self._validate(X, y, first=False)
+        head, sums, columns = self._build_head(self._learned), self._learned.sums, self._learned.columns
         if unknown := [label for label in labels.keys(y) if label not in columns]:
             raise UserError(f"No sample of the class {unknown[0]!r} has been learned, so none can be forgotten.")
         part = head.summed(features, np.array([columns[label] for label in labels.keys(y)]))
-        _check_held(part, sums, list(columns))
+        _check_learned(part, sums, list(columns))
         rest = head.subtract(sums, part)
-        if not (kept := rest.counts > 0).any():
-            self.__dict__ = self.get_params()
+        kept = rest.counts > 0
+        if not kept.any():
+            self.__dict__ = self.get_params()  # unfitted again
             return self
         left = [label for label, stays in zip(columns, kept, strict=True) if stays]
         try:
@@ -102,7 +103,8 @@ class DiscriminantClassifier(HeadClassifier):
             raise UserError(f"Only a DiscriminantClassifier can be merged, not a {type(other).__name__}.")
         check_is_fitted(other)
         before, theirs = getattr(self, "_learned", None), other._learned
-        self._check_alike(other, head := self._head(before))
+        head = self._build_head(before)
+        self._check_alike(other, head)
         draft = copy.copy(self)
         if before is None:
             draft.__dict__ = other.__dict__ | self.get_params()
@@ -117,16 +119,16 @@ class DiscriminantClassifier(HeadClassifier):
         return self
 
     def _update(self, task: Task, before: _Fit | None) -> None:
-        head = self._head(before)
+        head = self._build_head(before)
         check_memory(head, task, f"{task.features.shape[1]} features and {head.width} random ones", "Lower width.")
         sums = head.summed(task.features, task.labels)
         self._solve(head, head.add(before.sums, sums) if before else sums, list(task.columns))
 
     def _from_plain(self, plain: dict[str, Any]) -> _Fit:
-        state = DiscriminantState(**{name: array for name, array in plain["state"].items() if name != "memory"})
+        state = LdaState(*(plain["state"][name] for name in LdaState._fields))  # release 0.2's has one more
         return _Fit(Discriminant(**plain["head"]), state, Sums(**plain["sums"]), plain["columns"])
 
-    def _head(self, before: _Fit | None) -> Discriminant:
+    def _build_head(self, before: _Fit | None) -> Discriminant:
         parameters = {name: getattr(self, name) for name in DiscriminantClassifier._get_param_names()}
         return Discriminant(**head_settings(parameters, before.head if before else None, fixed=("width",)))
 
@@ -148,7 +150,7 @@ class DiscriminantClassifier(HeadClassifier):
             raise UserError(f"The classifiers cannot be merged, since they differ in {', '.join(changed)}.")
 
 
-def _check_held(part: Sums, whole: Sums, names: list[Hashable]) -> None:
+def _check_learned(part: Sums, whole: Sums, names: list[Hashable]) -> None:
     largest = np.abs(whole.means).max()
     for column in np.flatnonzero(part.counts):
         name, held, asked, total = names[column], whole.counts[column], part.counts[column], whole.totals[column]

@@ -18,7 +18,7 @@ def as_array(labels: Any) -> np.ndarray:
         return np.asarray(labels)
     labels = list(labels)
     if len(set(map(type, labels))) > 1:  # NumPy would make text of its own numbers, NaN included, beside text
-        labels = list(map(_plain, labels))
+        labels = list(map(_to_python, labels))
     if any(hasattr(label, "__array__") or isinstance(label, list) for label in labels):
         return np.asarray(labels)
     types = set(map(type, labels))
@@ -71,10 +71,10 @@ def _is_missing(label: Any) -> bool:
         return True
 
 
-def _plain(label: Any) -> Any:
+def _to_python(label: Any) -> Any:
     """Python's own form of a NumPy scalar, but for times."""
     return label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
 
 
 def _type_of(label: Any) -> str:
-    return type(_plain(label)).__name__
+    return type(_to_python(label)).__name__

@@ -13,6 +13,7 @@ VERSION = 1
 
 # Pickles of releases 0.1 and 0.2 name classes. Each that is gone has a stand-in with the same fields.
 _RIDGE = namedtuple("_RIDGE", "head state ledger calibration columns")
+_LDA_STATE = namedtuple("_LDA_STATE", "weights centre scale counts dropped checksum memory")
 _STAND_INS: dict[str, type] = {
     "base.Moments": namedtuple("Moments", "gram cross"),
     "calibration.Calibration": namedtuple("Calibration", "knee scale memory"),
@@ -20,6 +21,8 @@ _STAND_INS: dict[str, type] = {
     "estimator._Learned": _RIDGE,
     "estimator.ridge._Learned": _RIDGE,
     "estimator.discriminant._Summed": namedtuple("Summed", "head state sums columns"),
+    "heads.discriminant.head.DiscriminantState": _LDA_STATE,
+    "heads.discriminant.trail.Trail": namedtuple("Trail", "blur headings"),
 }
 
 

@@ -5,7 +5,6 @@ nothing is copied. Products go through SciPy: NumPy's BLAS has a second pool of 
 two would fight over the cores.
 """
 
-import sys
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -26,8 +25,6 @@ def matmul(
     left: Float[np.ndarray, "views n k"], right: Float[np.ndarray, "views k m"]
 ) -> Float[np.ndarray, "views n m"]:
     """Returns each view's matrix product."""
-    if left.shape[-2] == 1 and "scipy.linalg" not in sys.modules:  # one image is predicted sooner than it is imported
-        return np.matmul(left, right, dtype=np.float32)
     products = np.empty((len(right), left.shape[-2], right.shape[-1]), np.float32)
     for product, a, b in zip(products, left, right, strict=True):
         (first, flip_first), (second, flip_second) = _column_major(b.T), _column_major(a.T)

@@ -12,11 +12,12 @@ from jaxtyping import Float, Int
 
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.heads import projection, xla
-from boostcl_jax.heads.kernels import KERNELS, named, packed_size
-from boostcl_jax.heads.protocol import Footprint, Head, HeldOut, Scorer
+from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size
+from boostcl_jax.heads.protocol import Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.prototypes import unit
 from boostcl_jax.heads.ridge import regulariser
 from boostcl_jax.heads.ridge.views import CHUNK, Fit, Group, Problem
+from boostcl_jax.heads.sampling import add_counts
 from boostcl_jax.heads.settings import check_amount, check_choice, check_count
 from boostcl_jax.runtime.arrays import Array, PyTree, bucket, in_blocks, padded
 from boostcl_jax.runtime.context import Ledger
@@ -53,10 +54,10 @@ class ContrastiveState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ContrastiveProjection(Head):
+class ContrastiveProjection(TraceableHead):
     """Maps each sample towards its class's target, and classifies the result by a second ridge regression.
 
-    A view regresses random features of the unit sample x onto the `separated` class means T. That is the regression
+    A view regresses random features of the unit sample x onto the targets T of `separate_means`. That is the regression
     onto one-hot labels followed by T, so the targets can move while the sums stay:
 
         z = gelu(x U)        W = (G + lambda I)^-1 C        u = the mean over the views of unit(z W T)
@@ -91,7 +92,7 @@ class ContrastiveProjection(Head):
 
     def init(self, dim: int) -> ContrastiveState:
         memory = Gaussians(np.zeros((0, dim)), np.zeros(0, np.int64), np.zeros((dim, dim)))
-        return ContrastiveState(self._blank(0, dim), np.zeros(self.views + 1, np.float32), memory)
+        return ContrastiveState(self._zero_layers(0, dim), np.zeros(self.views + 1, np.float32), memory)
 
     def update(
         self,
@@ -103,18 +104,13 @@ class ContrastiveProjection(Head):
         """Learns one task. A held-out sample is left out of the views, but not of the Gaussians."""
         if not np.isfinite(features).all():
             raise NumericalError("The features are NaN or infinite.")
-        units, probes, projections = (
-            unit(np.asarray(features, np.float32)),
-            self.probes(labels),
-            self.projections(state),
-        )
-        memory = _absorbed(state.memory, units, labels)
-        layers, scores = self._blank(*memory.means.shape), np.zeros((len(probes), len(memory.counts)), np.float32)
+        units = unit(np.asarray(features, np.float32))
+        probes, projections = self.probes(labels), self.projections(state)
+        memory = _update_gaussians(state.memory, units, labels)
+        layers, scores = self._zero_layers(*memory.means.shape), np.zeros((len(probes), len(memory.counts)), np.float32)
         if self.hosts.leads:
-            problem = Problem(
-                units, labels, len(memory.counts), projections, ACTIVATION, named(self.kernels), tiled=True
-            )
-            layers, scores = self._solved(problem, memory, probes, ledger)
+            problem = Problem(units, labels, len(memory.counts), projections, ACTIVATION, choose_kernels(self.kernels))
+            layers, scores = self._solve_layers(problem, memory, probes, ledger)
         layers, scores = self.hosts.broadcast((layers, scores))
         if not all(np.isfinite(array).all() for array in layers):
             raise NumericalError(f"The ridge solve gave NaN at lambda {self.ridge:.3g}. Try a larger head.ridge.")
@@ -124,8 +120,14 @@ class ContrastiveProjection(Head):
         return self.scorer(state)(features)
 
     def scorer(self, state: ContrastiveState) -> Scorer:
-        placed, classes = jax.device_put((self.projections(state), _padded(state.layers))), len(state.layers.targets)
-        return lambda features: _in_blocks(class_scores, features, *placed)[:, :classes]
+        placed, classes = (
+            jax.device_put((self.projections(state), _pad_classes(state.layers))),
+            len(state.layers.targets),
+        )
+        return lambda features: _in_blocks(_score, features, *placed)[:, :classes]
+
+    def trace(self, state: ContrastiveState, features: jax.Array) -> Array:
+        return _score(features, self.projections(state), state.layers)
 
     def projections(self, state: ContrastiveState) -> Float[np.ndarray, "projections dim width"]:
         """Returns each view's U, and last the classifier's."""
@@ -149,26 +151,28 @@ class ContrastiveProjection(Head):
             resident=weights + 4 * (self.views + 1) * dim * self.width,
         )
 
-    def _blank(self, classes: int, dim: int) -> Layers:
+    def _zero_layers(self, classes: int, dim: int) -> Layers:
         shapes = (self.views, self.width, classes), (classes, dim), (self.width, classes)
         return Layers(*(np.zeros(shape, np.float32) for shape in shapes))
 
-    def _solved(
+    def _solve_layers(
         self, problem: Problem, memory: Gaussians, probes: np.ndarray, ledger: Ledger
     ) -> tuple[Layers, Float[np.ndarray, "probes classes"]]:
         """The layers after a task, and its probes' held-out scores."""
         fits = [self._fit(problem, view, int(memory.counts.sum()), probes, ledger) for view in range(self.views)]
-        targets = separated(memory.means, memory.covariance).astype(np.float32)
-        layers = self._blank(*targets.shape)._replace(views=np.stack([fit.weights for fit in fits]), targets=targets)
+        targets = separate_means(memory.means, memory.covariance).astype(np.float32)
+        layers = self._zero_layers(*targets.shape)._replace(
+            views=np.stack([fit.weights for fit in fits]), targets=targets
+        )
 
-        drawn, labels = _replayed(memory, self.samples, self.seed)
-        projections, so_far = jax.device_put((problem.projections, _padded(layers)))
-        outputs = _in_blocks(_mapped, drawn, projections, so_far)
+        drawn, labels = _draw_samples(memory, self.samples, self.seed)
+        projections, so_far = jax.device_put((problem.projections, _pad_classes(layers)))
+        outputs = _in_blocks(_map_to_targets, drawn, projections, so_far)
         replay = replace(problem, features=outputs, labels=labels)
         layers = layers._replace(classifier=self._fit(replay, self.views, len(labels), np.arange(1), {}).weights)
 
         held_out = np.mean([unit(fit.held_out @ targets) for fit in fits], axis=0)
-        return layers, _in_blocks(_classified, held_out, projections, _padded(layers))[:, : problem.classes]
+        return layers, _in_blocks(_classify, held_out, projections, _pad_classes(layers))[:, : problem.classes]
 
     def _fit(self, problem: Problem, view: int, seen: int, probes: np.ndarray, ledger: Ledger) -> Fit:
         """One regression, whose sums hold `seen` samples. Each adds about a half to the Gram matrix's diagonal."""
@@ -176,7 +180,7 @@ class ContrastiveProjection(Head):
         return Group(problem, [view], np.ones((1, len(problem.labels)))).learn(ledger, ridge, probes)[view]
 
 
-def separated(
+def separate_means(
     means: Float[np.ndarray, "classes dim"], covariance: Float[np.ndarray, "dim dim"]
 ) -> Float[np.ndarray, "classes dim"]:
     """Returns the unit targets: the class means, with 1 added to each singular value of their whitened offsets.
@@ -191,33 +195,24 @@ def separated(
 
 
 @jax.jit
-def class_scores(
-    features: Float[Array, "n dim"], projections: Float[Array, "projections dim width"], layers: Layers
+def _score(
+    features: Float[jax.Array, "n dim"], projections: Float[Array, "projections dim width"], layers: Layers
 ) -> Float[jax.Array, "n classes"]:
-    """Returns the head's scores. It can be traced, so the ONNX export holds this very function."""
-    return _classified(_mapped(_unit(features), projections, layers), projections, layers)
+    return _classify(_map_to_targets(unit(features), projections, layers), projections, layers)
 
 
 @jax.jit
-def _mapped(x: jax.Array, projections: jax.Array, layers: Layers) -> jax.Array:
-    scores = [_regressed(x, projections[view], weights) for view, weights in enumerate(layers.views)]
-    return jnp.stack([_unit(xla.matmul(own, layers.targets)) for own in scores]).mean(axis=0)
+def _map_to_targets(x: jax.Array, projections: jax.Array, layers: Layers) -> jax.Array:
+    scores = [xla.regress(x, projections[view], weights, ACTIVATION) for view, weights in enumerate(layers.views)]
+    return jnp.stack([unit(xla.matmul(own, layers.targets)) for own in scores]).mean(axis=0)
 
 
 @jax.jit
-def _classified(mapped: jax.Array, projections: jax.Array, layers: Layers) -> jax.Array:
-    return _regressed(mapped, projections[len(layers.views)], layers.classifier)
+def _classify(mapped: jax.Array, projections: jax.Array, layers: Layers) -> jax.Array:
+    return xla.regress(mapped, projections[len(layers.views)], layers.classifier, ACTIVATION)
 
 
-def _regressed(x: jax.Array, matrix: jax.Array, weights: Array) -> jax.Array:
-    return xla.matmul(projection.ACTIVATIONS[ACTIVATION].function(xla.matmul(x, matrix)), weights)
-
-
-def _unit(x: Array) -> jax.Array:
-    return jnp.divide(x, jnp.maximum(jnp.linalg.norm(x, axis=-1, keepdims=True), 1e-12))
-
-
-def _padded(layers: Layers) -> Layers:
+def _pad_classes(layers: Layers) -> Layers:
     """With zeros for further classes, so that few tasks compile anything."""
     size = bucket(len(layers.targets), xla.LANES)
     return Layers(padded(layers.views, size, axis=2), padded(layers.targets, size), padded(layers.classifier, size, 1))
@@ -227,11 +222,10 @@ def _in_blocks(function: Callable[..., jax.Array], rows: np.ndarray, *constants:
     return in_blocks(lambda block: function(block.astype(np.float32), *constants), rows, ROWS)
 
 
-def _absorbed(memory: Gaussians, units: np.ndarray, labels: np.ndarray) -> Gaussians:
+def _update_gaussians(memory: Gaussians, units: np.ndarray, labels: np.ndarray) -> Gaussians:
     """The Gaussians with a task added."""
-    classes = max(len(memory.counts), int(labels.max()) + 1)
-    counts = padded(memory.counts, classes) + np.bincount(labels, minlength=classes)
-    totals = padded(memory.means * memory.counts[:, None], classes)
+    counts = add_counts(memory.counts, labels)
+    totals = padded(memory.means * memory.counts[:, None], len(counts))
     np.add.at(totals, labels, units)
     means = totals / np.maximum(counts, 1)[:, None]
     residuals = units - means[labels]
@@ -242,7 +236,7 @@ def _absorbed(memory: Gaussians, units: np.ndarray, labels: np.ndarray) -> Gauss
     return Gaussians(means, counts, (counts.sum() * memory.covariance + scatter) / (counts.sum() + samples))
 
 
-def _replayed(memory: Gaussians, samples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _draw_samples(memory: Gaussians, samples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Samples of each class, and their labels."""
     labels = np.repeat(np.arange(len(memory.counts)), samples)
     noise = np.random.RandomState(seed).standard_normal((len(labels), len(memory.covariance)))

@@ -50,7 +50,7 @@ class Kernels(Protocol):
 KERNELS: dict[str, Kernels] = {"blas": blas, "xla": xla}
 
 
-def named(name: str, side_by_side: bool = False) -> Kernels:
+def choose_kernels(name: str, side_by_side: bool = False) -> Kernels:
     """Returns the kernels of this name. "auto" is BLAS on a CPU, unless views are to run `side_by_side`."""
     if name != "auto":
         return KERNELS[name]
@@ -77,11 +77,6 @@ def pack(gram: Float[np.ndarray, "width width"]) -> Float[np.ndarray, " packed"]
     return scipy.linalg.get_lapack_funcs("trttp", [gram])(gram.T, uplo="U")[0]
 
 
-def unpacked(triangle: Float[np.ndarray, " packed"], width: int) -> Float[np.ndarray, "{width} {width}"]:
+def unpack(triangle: Float[np.ndarray, " packed"], width: int) -> Float[np.ndarray, "{width} {width}"]:
     """Returns the matrix with this packed lower triangle, and zeros above it."""
     return scipy.linalg.get_lapack_funcs("tpttr", [triangle])(width, triangle, uplo="U")[0].T
-
-
-def unpack(triangle: Float[np.ndarray, " packed"], gram: Float[np.ndarray, "width width"]) -> None:
-    """Writes a packed triangle into the lower half of `gram`."""
-    np.copyto(gram, unpacked(triangle, len(gram)), where=np.tri(len(gram), dtype=bool))

@@ -46,7 +46,7 @@ class LinearMemory(NamedTuple):
 
     start: Classifier  # of the next task's training
     gaussians: Gaussians  # without replay, only the means
-    owners: Int[np.ndarray, " classes"]
+    owners: Int[np.ndarray, " classes"]  # the task that brought each class
 
 
 class LinearState(NamedTuple):
@@ -124,12 +124,11 @@ class Linear(TrainedHead):
         means = gaussians.means
         if start.trunk is not None:
             means = in_blocks(functools.partial(_hidden, start.trunk), means, ROWS)
-        final = start._replace(out=lone.filled_in(start.out, means, gaussians.labels))
+        final = start._replace(out=lone.fit_untrained_columns(start.out, means, gaussians.labels))
         if self.replay and owners.any():
             final = self._align(self.replay, final, gaussians, owners)
-        state = LinearState(
-            final, LinearMemory(final if self.replay and self.replay.lasting else start, gaussians, owners)
-        )
+        next_start = final if self.replay and self.replay.lasting else start
+        state = LinearState(final, LinearMemory(next_start, gaussians, owners))
 
         if self.replay:
             rng, absent = np.random.default_rng(self.seed), np.flatnonzero(~np.isin(gaussians.labels, labels))
@@ -141,7 +140,7 @@ class Linear(TrainedHead):
         return self.scorer(state)(features)
 
     def scorer(self, state: LinearState) -> Scorer:
-        classes, placed = len(state.classifier.out["bias"]), jax.device_put(_widened(state.classifier))
+        classes, placed = len(state.classifier.out["bias"]), jax.device_put(_pad_columns(state.classifier))
         block = functools.partial(_probabilities, placed, classes)
         return lambda features: in_blocks(block, np.asarray(features, np.float32), ROWS)[:, :classes]
 
@@ -149,9 +148,8 @@ class Linear(TrainedHead):
         return choose_probes(labels, self.seed)
 
     def footprint(self, dim: int, samples: int, classes: int) -> Footprint:
-        state = 4 * (
-            2 * dim * (classes + 4 * dim * self.with_trunk) + (self.replay.size(dim) * classes if self.replay else 0)
-        )
+        gaussians = self.replay.size(dim) * classes if self.replay else 0
+        state = 4 * (2 * dim * (classes + 4 * dim * self.with_trunk) + gaussians)
         return Footprint(memory=3 * state, state=state)
 
     def _align(self, replay: Replay, start: Classifier, gaussians: Gaussians, owners: np.ndarray) -> Classifier:
@@ -167,12 +165,11 @@ class Linear(TrainedHead):
 
         examples = len(replay.plan(np.random.default_rng(0), gaussians, owners)[1])
         epochs = loop.Loop("replay", replay.epochs, examples, replay.samples, layout, epoch)
-        params = {"head": _widened(start)}
+        params = {"head": _pad_columns(start)}
         blocks = padded(np.equal.outer(owners, np.arange(bucket(owners.max() + 1, 16))), columns)
         optimiser = Optimiser(0.0, replay.rate, "cosine", clip=0.0, kind="sgd", epochs=replay.epochs * self.by_epoch)
-        aligned = loop.fit(Alignment(replay.temperature), params, blocks, optimiser, epochs, Context(self.hosts))[
-            "head"
-        ]
+        trained = loop.fit(Alignment(replay.temperature), params, blocks, optimiser, epochs, Context(self.hosts))
+        aligned = trained["head"]
         return aligned._replace(out=jax.tree.map(lambda array: array[..., :classes], aligned.out))
 
 
@@ -198,7 +195,7 @@ def _class_means(features: np.ndarray, labels: np.ndarray) -> Gaussians:
     return Gaussians(means, np.zeros((len(present), 1), np.float32), present)
 
 
-def _widened(classifier: Classifier) -> Classifier:
+def _pad_columns(classifier: Classifier) -> Classifier:
     columns = bucket(len(classifier.out["bias"]), CLASSES)
     return classifier._replace(out=jax.tree.map(lambda array: padded(array, columns, axis=-1), classifier.out))
 

@@ -8,7 +8,9 @@ from boostcl_jax.optimisation import layers
 MARGIN = 5.0  # in logits
 
 
-def filled_in(out: layers.Dense, means: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]) -> layers.Dense:
+def fit_untrained_columns(
+    out: layers.Dense, means: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]
+) -> layers.Dense:
     """Returns `out`, with each column that is still zero fitted to the class means by least squares.
 
     It is to beat the best trained column by a margin at its own class's mean, and to lose by as much at the others.

@@ -40,4 +40,4 @@ DISCRIMINANT_WIDTH = 2000
 """The random features of `DiscriminantClassifier`."""
 
 DISCRIMINANT_SHRINKAGE = 0.25
-"""The order-free head's regulariser."""
+"""The linear discriminant's shrinkage of its covariance."""

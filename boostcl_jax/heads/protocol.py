@@ -2,18 +2,19 @@
 
 A head holds settings only. What it learns is a pytree, which goes in and comes out of its methods. A state's field
 named `memory` holds what only further learning needs, and exports leave it out. Labels count up from 0 as classes
-arrive, and nothing is sized from a final class count.
+arrive, and nothing is sized from a final class count. Gram matrices are too large for a state, and lie in a `Ledger`.
 """
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from boostcl_jax.heads.sampling import choose_probes
-from boostcl_jax.runtime.arrays import PyTree
+from boostcl_jax.runtime.arrays import Array, PyTree
 from boostcl_jax.runtime.context import Ledger
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -21,7 +22,7 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 class HeldOut(NamedTuple):
-    """The scores that some of a task's samples get from a head that has learned all but that sample."""
+    """Leave-one-out scores: those that a sample gets from a head that has learned all but that sample."""
 
     scores: Float[np.ndarray, "n classes"]
     labels: Int[np.ndarray, " n"]
@@ -74,10 +75,10 @@ class Head(Protocol):
         return functools.partial(self.apply, state)
 
     def probes(self, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " probes"]:
-        """Returns the rows of a task that get held-out scores."""
+        """Returns the probes: the rows of a task that get leave-one-out scores."""
         return choose_probes(labels, seed=0)
 
-    def candidates(self, scores: Float[np.ndarray, "n classes"]) -> Bool[np.ndarray, "n classes"]:
+    def candidates(self, scores: Float[Any, "n classes"]) -> Bool[np.ndarray, "n classes"]:
         """Returns the classes that these scores leave in the running. By default none is ruled out."""
         return np.ones(scores.shape, bool)
 
@@ -154,7 +155,7 @@ class AdditiveHead(Head, Protocol):
 
 @runtime_checkable
 class FollowingHead(Head, Protocol):
-    """A head that can carry what it has learned into the features of a stage that `drifts`."""
+    """A head that can correct what it has learned when training moves the features of earlier images."""
 
     def follow(
         self,
@@ -165,4 +166,17 @@ class FollowingHead(Head, Protocol):
         earlier: Earlier | None,
     ) -> tuple[PyTree, HeldOut]:
         """`update`, after the old classes have moved as the task's own samples did. With None, nothing has moved."""
+        ...
+
+    def update(self, state: PyTree, features: np.ndarray, labels: np.ndarray, ledger: Ledger) -> tuple[PyTree, HeldOut]:
+        """Calls `follow`, with nothing to follow."""
+        return self.follow(state, features, labels, ledger, None)
+
+
+@runtime_checkable
+class TraceableHead(Head, Protocol):
+    """A head whose prediction JAX can trace, so that a model can be exported as one program."""
+
+    def trace(self, state: PyTree, features: Float[jax.Array, "1 dim"]) -> Float[Array, "1 classes"]:
+        """Returns what `apply` does, for one sample whose values are not known yet. The state is a constant."""
         ...

@@ -3,7 +3,19 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from boostcl_jax.runtime.arrays import padded
+
 PROBES = 400  # each costs a ridge view as much as learning one more sample
+
+# Chosen on validation images:
+SHORTFALL = 4  # the size at which a class's unseen samples score half of what its learned ones do
+LEAST_UNFITTED = 0.4  # bounds what `equalising_gains` gives back to a large class
+
+
+def add_counts(counts: Int[np.ndarray, " known"], labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " classes"]:
+    """Returns the number of samples in each class, once these labels have joined the `counts` so far."""
+    added = np.bincount(labels, minlength=len(counts))
+    return padded(counts, len(added)) + added
 
 
 def class_weights(
@@ -21,9 +33,9 @@ def class_gains(counts: Int[np.ndarray, " classes"]) -> Float[np.ndarray, " clas
     """Returns factors for the scores of classes that were learned under `class_weights`; 1 for the largest.
 
     However much they weigh, a few samples are fitted too closely, and unseen ones of their class score low.
-    The shortfall is taken to be n / (n + 4), a constant chosen on validation images.
+    The shortfall is taken to be n / (n + SHORTFALL).
     """
-    gains = 1 + 4 / np.maximum(counts, 1)
+    gains = 1 + SHORTFALL / np.maximum(counts, 1)
     return (gains / gains.min()).astype(np.float32)
 
 
@@ -34,10 +46,10 @@ def equalising_gains(
 
     A class's column of W is (G + lambda I)^-1 c, where c is the sum of its samples. Divided by the root of `fitted`,
     which is c'(G + lambda I)^-1 c, it has unit length in the whitened space. A large class whitens its own direction
-    away, by the share fitted / count, and part of that is given back: how much was chosen on validation images.
+    away, by the share fitted / count, and part of that is given back.
     With `keep_sizes` the length is the root of the class's count, so that only hard and easy classes are evened out.
     """
-    lengths = np.sqrt(np.maximum(fitted, 0) * np.sqrt(np.maximum(1 - fitted / np.maximum(counts, 1), 0.4)))
+    lengths = np.sqrt(np.maximum(fitted, 0) * np.sqrt(np.maximum(1 - fitted / np.maximum(counts, 1), LEAST_UNFITTED)))
     lengths /= np.sqrt(np.maximum(counts, 1)) if keep_sizes else 1
     longest = lengths.max(axis=1, keepdims=True)
     return np.divide(longest, lengths, out=np.ones_like(lengths), where=lengths > 1e-6 * longest).astype(np.float32)

@@ -65,14 +65,14 @@ class SubspacePrototypes(PlainHead):
         probes = self.probes(labels)
         scores, parts, labels = self.apply(state, features[probes]), parts[probes], labels[probes]
         without = np.sum(unit(parts) * unit(sums[labels] - parts), axis=2)
-        scores[np.arange(len(labels)), labels] = np.sum(self._weights(state)[labels] * without, axis=1)
+        scores[np.arange(len(labels)), labels] = np.sum(self._weigh_subspaces(state)[labels] * without, axis=1)
         return state, HeldOut(scores, labels)
 
     def apply(self, state: SubspaceState, features: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n classes"]:
         return self.scorer(state)(features)
 
     def scorer(self, state: SubspaceState) -> Scorer:
-        directions = (self._weights(state)[..., None] * unit(prototypes(state))).reshape(len(state.homes), -1)
+        directions = (self._weigh_subspaces(state)[..., None] * unit(prototypes(state))).reshape(len(state.homes), -1)
 
         def score(features: np.ndarray) -> np.ndarray:
             units = unit(features.reshape(len(features), *state.sums.shape[1:])).reshape(features.shape)
@@ -83,7 +83,7 @@ class SubspacePrototypes(PlainHead):
     def footprint(self, dim: int, samples: int, classes: int) -> Footprint:
         return Footprint(memory=40 * dim * classes, state=8 * dim * classes)
 
-    def _weights(self, state: SubspaceState) -> Float[np.ndarray, "classes subspaces"]:
+    def _weigh_subspaces(self, state: SubspaceState) -> Float[np.ndarray, "classes subspaces"]:
         """Each row sums to 1, so that scores stay on the scale of a cosine."""
         subspaces = state.counts.shape[1]
         other_tasks = max(subspaces - bool(self.frozen) - 1, 1)

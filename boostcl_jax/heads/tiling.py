@@ -31,11 +31,11 @@ class Columns(NamedTuple):
         """Returns `function(*first, tile)` of each tile. The function must treat each column by itself."""
         return Columns([function(*first, tile) for tile in self.tiles], self.size)
 
-    def plus(self, other: "Columns") -> "Columns":
+    def add(self, other: "Columns") -> "Columns":
         """Returns the sum of both."""
         return Columns([mine + theirs for mine, theirs in zip(self.tiles, other.tiles, strict=True)], self.size)
 
-    def gathered(self) -> Float[np.ndarray, "views rows size"]:
+    def gather(self) -> Float[np.ndarray, "views rows size"]:
         """Returns the whole matrices, on the host."""
         tiles = [np.asarray(tile) for tile in self.tiles]
         return (tiles[0] if len(tiles) == 1 else np.concatenate(tiles, axis=-1))[..., : self.size]
@@ -63,7 +63,7 @@ class Tiling:
         step = min(self.rows or most, most)
         return [slice(start, min(start + step, samples)) for start in range(0, samples, step)]
 
-    def filled(self, array: np.ndarray, axis: int) -> np.ndarray:
+    def pad(self, array: np.ndarray, axis: int) -> np.ndarray:
         """Returns one tile's samples, which lie along `axis`, filled up with zeros."""
         return padded(array, self.rows, axis) if self.rows else array
 
@@ -77,19 +77,19 @@ class Tiling:
 
     def add_gram(self, gram: Stack, z: Float[np.ndarray, "n width"]) -> Stack:
         """Returns G + Z'Z for a single view, and consumes `gram`."""
-        return functools.reduce(self.kernels.add_gram, (tile for _, tile in self._placed(z)), gram)
+        return functools.reduce(self.kernels.add_gram, (tile for _, tile in self._place_rows(z)), gram)
 
-    def each_row(
+    def map_rows(
         self, function: Callable[[Stack], np.ndarray], z: Float[np.ndarray, "n width"]
     ) -> Float[np.ndarray, "n ..."]:
         """Returns `function` of a single view's samples. It gets [1, rows, width], and gives a result for each row."""
-        results = [function(tile)[0, :count] for count, tile in self._placed(z)]
+        results = [function(tile)[0, :count] for count, tile in self._place_rows(z)]
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def product(self, z: Float[np.ndarray, "n width"], right: Columns) -> Float[np.ndarray, "n size"]:
         """Returns Z times the matrix of a single view."""
-        return self.each_row(lambda tile: right.map(self.kernels.matmul, tile).gathered(), z)
+        return self.map_rows(lambda tile: right.map(self.kernels.matmul, tile).gather(), z)
 
-    def _placed(self, z: np.ndarray) -> Iterator[tuple[int, Stack]]:
+    def _place_rows(self, z: np.ndarray) -> Iterator[tuple[int, Stack]]:
         for rows in self.slices(len(z)):
-            yield len(z[rows]), self.kernels.place(self.filled(np.asarray(z[rows], np.float32), 0)[None])
+            yield len(z[rows]), self.kernels.place(self.pad(np.asarray(z[rows], np.float32), 0)[None])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from boostcl_jax.heads.presets import OWN_ROUNDING
@@ -42,6 +43,13 @@ def project(
     if projections is not None:
         features = ACTIVATIONS[activation].function(matmul(features, projections))
     return features * scale[..., None]
+
+
+def regress(features: ArrayLike, projection: ArrayLike | None, weights: ArrayLike, activation: str) -> Array:
+    """Returns one view's prediction, a(features U) W. Without U, it is features W."""
+    if projection is not None:
+        features = ACTIVATIONS[activation].function(matmul(features, projection))
+    return matmul(features, weights)
 
 
 @functools.partial(jax.jit, donate_argnames="grams")

@@ -1,6 +1,6 @@
 """How a method learns a task."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from boostcl_jax.heads.protocol import Earlier, FollowingHead, Head, HeldOut
 from boostcl_jax.images.sets import ImageSet, held_out_rows
 from boostcl_jax.learning import drift, policies
 from boostcl_jax.learning.method import Method, Readout, Stage
-from boostcl_jax.runtime.arrays import PyTree, softmax
+from boostcl_jax.runtime.arrays import Array, PyTree
 from boostcl_jax.runtime.context import Context, Ledger
 from boostcl_jax.training.stage import TaskData, train
 
@@ -77,8 +77,8 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
                 adapter, head = train(
                     stage.encoder, stage.head, stage.training, learned[:2], learned.memory, task, context
                 )
-            if known and stage.follows and not _same(learned.adapter, adapter):
-                adapter, earlier = drift.restrained(stage, learned.adapter, adapter, task, context)
+            if known and stage.follows and not _equal_trees(learned.adapter, adapter):
+                adapter, earlier = drift.limit_drift(stage, learned.adapter, adapter, task, context)
             stages[name] = learned._replace(adapter=adapter, head=head)
         found = features(name)
         with context.monitor.phase("head"):
@@ -87,8 +87,8 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
             )
         if stage is method.first:
             scores, labels = estimates[name]
-            sure = confidence(stage, stages[name], scores)
-            threshold = np.asarray(policies.threshold(sure, 1 / np.bincount(labels)[labels]))
+            confidences = confidence(stage, stages[name], scores)
+            threshold = np.asarray(policies.threshold(confidences, 1 / np.bincount(labels)[labels]))
 
     held_out = estimates["main"]
     if method.ensemble:  # the heads probe the same samples, and it is their mean that needs calibrating
@@ -100,18 +100,12 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
     return State(stages, owners, threshold), held_out
 
 
-def probabilities(
-    head: Head, state: StageState, scores: Float[np.ndarray, "n classes"]
-) -> Float[np.ndarray, "n classes"]:
+def probabilities(head: Head, state: StageState, scores: Float[Array, "n classes"]) -> Float[Any, "n classes"]:
     """Returns the calibrated probabilities that a head's scores stand for."""
-    if head.output == "logits":
-        return softmax(scores.astype(np.float64))
-    return calibration.probabilities(state.calibration, scores)
+    return calibration.probabilities(None if head.output == "logits" else state.calibration, scores)
 
 
-def confidence(
-    stage: Stage | Readout, state: StageState, scores: Float[np.ndarray, "n classes"]
-) -> Float[np.ndarray, " n"]:
+def confidence(stage: Stage | Readout, state: StageState, scores: Float[Array, "n classes"]) -> Float[Any, " n"]:
     """Returns the largest softmax probability. A head that has no softmax of its own lends its calibrated one."""
     return (scores if stage.head.output == "probabilities" else probabilities(stage.head, state, scores)).max(axis=1)
 
@@ -123,25 +117,26 @@ class _TaskFeatures:
         self, method: Method, stages: dict[str, StageState], data: ImageSet, owners: np.ndarray, context: Context
     ) -> None:
         self.method, self.stages, self.data, self.owners, self.context = method, stages, data, owners, context
-        self._made = dict[tuple[str, bytes], np.ndarray]()
+        self._cache = dict[tuple[str, bytes], np.ndarray]()
 
     def __call__(self, name: str) -> Float[np.ndarray, "n dim"]:
         own, sources = self.owners[self.data.labels], self.method.sources(name, int(self.owners.max()) + 1)
-        found = [self._pass(source.stage, source.tasks(own, self.owners)) for source in sources]
+        found = [self._encode(source.stage, source.tasks(own, self.owners)) for source in sources]
         return found[0] if len(found) == 1 else np.hstack(found)
 
-    def _pass(self, name: str, tasks: np.ndarray) -> np.ndarray:
-        if (key := (name, tasks.tobytes())) not in self._made:
+    def _encode(self, name: str, tasks: np.ndarray) -> np.ndarray:
+        key = name, tasks.tobytes()
+        if key not in self._cache:
             adapter = self.stages[name].adapter if name in self.stages else None
             queries = self("query") if name == "main" and self.method.query else None
             with self.context.monitor.phase("features"):
-                self._made[key] = self.method.encoders[name](
+                self._cache[key] = self.method.encoders[name](
                     adapter, self.data.images, np.arange(len(tasks)), tasks, self.context, queries
                 )
-        return self._made[key]
+        return self._cache[key]
 
 
-def _same(one: PyTree, other: PyTree) -> bool:
+def _equal_trees(one: PyTree, other: PyTree) -> bool:
     return all(map(np.array_equal, jax.tree.leaves(one), jax.tree.leaves(other)))
 
 
@@ -166,7 +161,8 @@ def _learn_features(
         others = ~np.isin(held_out.labels, labels[held])
         scores = np.concatenate([held_out.scores[others], stage.head.apply(head, features[held])])
         held_out = HeldOut(scores, np.append(held_out.labels[others], labels[held]))
-    if stage.training and (new := labels >= known).any():
+    new = labels >= known
+    if stage.training and new.any():
         class_tokens = features[new, -stage.encoder.backbone.dim :]
         memory = memory.joined(stage.training.criterion.remember(class_tokens, labels[new]))
     if stage.head.output != "logits":

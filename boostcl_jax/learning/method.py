@@ -74,7 +74,7 @@ class Method:
         seed: Seeds the training.
         readouts: Any further heads, by name, for the policy to ask.
         ensemble: The names of those whose scores the policy averages with the main stage's.
-        rounded_sums: Whether it is that of a stored model whose sums are of features in bfloat16, and so must stay.
+        rounded_sums: Whether a stored model has summed features in bfloat16, and so must go on in it.
     """
 
     main: Stage
@@ -118,8 +118,11 @@ class Method:
     def sources(self, name: str, tasks: int = 1) -> Sequence[FeatureSource]:
         """Returns the passes that a head reads once there are this many tasks, or that the query encoder makes."""
         stage, passes = self.stages.get(name), list[FeatureSource]()
-        for one in stage.sources if stage else ():
-            passes += [FixedTask(one.stage, task) for task in range(tasks)] if isinstance(one, EveryTask) else [one]
+        for source in stage.sources if stage else ():
+            if isinstance(source, EveryTask):
+                passes += [FixedTask(source.stage, task) for task in range(tasks)]
+            else:
+                passes.append(source)
         return passes or [OwnTask(name)]
 
     def dim(self, name: str, tasks: int = 1) -> int:

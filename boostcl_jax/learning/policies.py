@@ -3,12 +3,20 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 FILTERS = ("off", "train", "test")
+
+
+def replace_rows(needed: np.ndarray, compute: Callable[[np.ndarray], np.ndarray], others: np.ndarray) -> np.ndarray:
+    """Returns `others`, with `compute(rows)` in the rows that are `needed`. If none is, nothing is computed."""
+    rows, result = np.flatnonzero(needed), others.copy()
+    if len(rows):
+        result[rows] = compute(rows)
+    return result
 
 
 class FirstAnswers(NamedTuple):
@@ -30,6 +38,7 @@ class Scorers(NamedTuple):
         main: `main(rows, tasks)` gives the main head's class scores for these rows, each under its task.
         stage: `stage(name, rows, tasks)` does the same for any stage or readout.
         ensemble: The method's `ensemble`.
+        where: `replace_rows`, or its like while JAX traces the policy for an export.
     """
 
     images: int
@@ -38,6 +47,7 @@ class Scorers(NamedTuple):
     main: Callable[[np.ndarray, np.ndarray], np.ndarray]
     stage: Callable[[str, np.ndarray, np.ndarray], np.ndarray]
     ensemble: Sequence[str] = ()
+    where: Callable[..., np.ndarray] = replace_rows
 
 
 class Decision(NamedTuple):
@@ -78,19 +88,21 @@ class Routed:
     filtered: bool = False
 
     def __call__(self, ask: Scorers) -> Decision:
-        scores, early = np.zeros((ask.images, len(ask.owners)), np.float32), np.zeros(ask.images, bool)
-        if ask.owners.any() or self.filtered:  # else there is one prompt, and nothing to ask
-            first = ask.first()
-            scores, early = first.scores.copy(), self.filtered & (first.confidence > first.threshold)
-        tasks, rows = ask.owners[scores.argmax(axis=1)], np.flatnonzero(~early)
-        for step in range(self.steps):
-            if step:
-                picks = ask.owners[scores.argmax(axis=1)]
-                tasks, rows = picks, np.flatnonzero(picks != tasks)
-            if not len(rows):
-                break
-            scores[rows] = ask.main(rows, tasks[rows])
-        return Decision(scores, tasks, early if self.filtered else None)
+        if not ask.owners.any() and not self.filtered:  # there is one prompt, and nothing to ask
+            return direct(ask)._replace(tasks=np.zeros(ask.images, np.int32))
+        first = ask.first()
+        owners = first.scores.__array_namespace__().asarray(ask.owners)
+
+        def rescore(needed: Any, tasks: Any, scores: Any) -> Any:  # arrays of NumPy, or of JAX in an export
+            return ask.where(needed, lambda rows: ask.main(rows, tasks[rows]), scores)
+
+        tasks = owners[first.scores.argmax(axis=1)]
+        early = first.confidence > first.threshold if self.filtered else None
+        scores = ask.main(np.arange(ask.images), tasks) if early is None else rescore(~early, tasks, first.scores)
+        for _ in range(self.steps - 1 if ask.owners.any() else 0):
+            picks = owners[scores.argmax(axis=1)]
+            scores, tasks = rescore(picks != tasks, picks, scores), picks
+        return Decision(scores, tasks, early)
 
 
 def panel(ask: Scorers) -> Decision:
@@ -106,7 +118,8 @@ def candidates(ask: Scorers) -> Decision:
     running = ask.first().candidates
     scores, tasks = np.full(running.shape, -np.inf, np.float32), np.zeros(ask.images, np.int32)
     for task in np.unique(ask.owners):
-        if len(rows := np.flatnonzero(running[:, ask.owners == task].any(axis=1))):
+        rows = np.flatnonzero(running[:, ask.owners == task].any(axis=1))
+        if len(rows):
             found = ask.main(rows, np.full(len(rows), task))
             tasks[rows[found.max(axis=1) > scores[rows].max(axis=1)]] = task
             scores[rows] = np.maximum(scores[rows], found)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,6 +12,7 @@ from boostcl_jax.features.encoder import PreparedEncoder
 from boostcl_jax.images.decoding import ImageLike
 from boostcl_jax.learning import learner, policies
 from boostcl_jax.learning.method import Method, Stage
+from boostcl_jax.runtime.arrays import Array
 from boostcl_jax.runtime.context import Context
 
 Cache = dict[str, dict[tuple[int, int], np.ndarray]]
@@ -54,13 +56,16 @@ class Predictor:
             if isinstance(stage, Stage) and stage.drifts:
                 cache.pop(name, None)
             for source in self.method.sources(name):
-                if source.drifts and (cached := cache.get(source.stage)):
+                cached = cache.get(source.stage)
+                if source.drifts and cached:
                     stale = set(source.tasks(self.state.owners, self.state.owners).tolist())
                     cache[source.stage] = {key: found for key, found in cached.items() if key[1] not in stale}
 
 
 class Prediction:
     """The answers of a `Predictor` on one sequence of images."""
+
+    _where = staticmethod(policies.replace_rows)
 
     def __init__(
         self,
@@ -77,27 +82,28 @@ class Prediction:
     @property
     def decision(self) -> policies.Decision:
         """The policy's scores for every image."""
-        return self._decided[0]
+        return self._decision_and_passes[0]
 
     @property
     def passes(self) -> float:
         """The mean number of backbone passes that the decision needs for an image, cached or not."""
-        return self._decided[1]
+        return self._decision_and_passes[1]
 
-    def probabilities(self) -> Float[np.ndarray, "n classes"]:
+    def probabilities(self) -> Float[Any, "n classes"]:
         """Returns the decision as calibrated probabilities."""
         scores, _, early = self.decision
-        result = learner.probabilities(self.method.main.head, self.state.stages["main"], scores)
-        if early is not None:
-            first = self.method.stages["first"].head
-            result[early] = learner.probabilities(first, self.state.stages["first"], scores[early])
-        return result
+
+        def calibrate(name: str, scores: Array) -> Any:
+            return learner.probabilities(self.method.stages[name].head, self.state.stages[name], scores)
+
+        late = calibrate("main", scores)
+        return late if early is None else self._where(early, lambda rows: calibrate("first", scores[rows]), late)
 
     def first_answers(self) -> policies.FirstAnswers:
         """Returns what the first stage says of every image."""
         if not self.method.first:
             raise UserError("The policy asks the first stage, and the method has none. Give it `Method(first=...)`.")
-        stage, scores = self.method.stages["first"], self._scores("first", np.arange(len(self.images)))
+        stage, scores = self.method.stages["first"], self._score("first", np.arange(len(self.images)))
         confidence = learner.confidence(stage, self.state.stages["first"], scores)
         threshold = policies.threshold(confidence) if self.threshold_from_batch else float(self.state.threshold)
         return policies.FirstAnswers(scores, confidence, threshold, stage.head.candidates(scores))
@@ -108,24 +114,26 @@ class Prediction:
         """Returns the features that the head `name` reads of these rows, if the policy picked these tasks."""
         tasks = np.zeros(len(rows), np.int32) if tasks is None else tasks
         sources = self.method.sources(name, int(self.state.owners.max()) + 1)
-        return np.hstack([self._pass(one.stage, rows, one.tasks(tasks, self.state.owners)) for one in sources])
+        return np.hstack([self._encode(one.stage, rows, one.tasks(tasks, self.state.owners)) for one in sources])
 
     @functools.cached_property
-    def _decided(self) -> tuple[policies.Decision, float]:
+    def _decision_and_passes(self) -> tuple[policies.Decision, float]:
         self._asked.clear()
-        main, images = functools.partial(self._scores, "main"), len(self.images)
-        ask = policies.Scorers(images, self.state.owners, self.first_answers, main, self._scores, self.method.ensemble)
+        main, images = functools.partial(self._score, "main"), len(self.images)
+        owners, ensemble = self.state.owners, self.method.ensemble
+        ask = policies.Scorers(images, owners, self.first_answers, main, self._score, ensemble, self._where)
         decision, encoders = self.method.policy(ask), self.method.encoders
         return decision, sum(1 + encoders[name].with_frozen for name, _, _ in self._asked) / images
 
-    def _scores(self, name: str, rows: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
-        return self.predictor.scorers[name](self.features(name, rows, tasks))
+    def _score(self, name: str, rows: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
+        return np.asarray(self.predictor.scorers[name](self.features(name, rows, tasks)))
 
-    def _pass(self, name: str, rows: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    def _encode(self, name: str, rows: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         cached, keys = self._cache.setdefault(name, {}), list(zip(rows.tolist(), tasks.tolist(), strict=True))
         self._asked.update((name, *key) for key in keys)
         queries = self.features("query", rows) if name == "main" and self.method.query else None
-        if missing := [index for index, key in enumerate(keys) if key not in cached]:
+        missing = [index for index, key in enumerate(keys) if key not in cached]
+        if missing:
             queries = None if queries is None else queries[missing]
             computed = self.predictor.encoders[name](self.images, rows[missing], tasks[missing], self.context, queries)
             cached.update(zip((keys[index] for index in missing), computed, strict=True))

@@ -55,8 +55,9 @@ class Parts:
             raise UserError(f"The taps' width is {width}; it must be 0 or more.")
         backbone = self._load(**self.config.backbone)
         depth = backbone.vit.architecture.depth
-        blocks = [block for twelfths in TAPPED if 0 < (block := round(depth * twelfths / 12)) < depth]
-        return [Tap(block, patches=True) for block in sorted(list(dict.fromkeys(blocks))[: width // backbone.dim])]
+        scaled = dict.fromkeys(round(depth * twelfths / 12) for twelfths in TAPPED)
+        blocks = [block for block in scaled if 0 < block < depth][: width // backbone.dim]
+        return [Tap(block, patches=True) for block in sorted(blocks)]
 
     def raw_taps(self, blocks: int) -> list[Tap]:
         """Returns the class tokens of this many last blocks, or of all, before any LayerNorm. The last comes first."""
@@ -85,8 +86,6 @@ class Parts:
         }
         return changes[adapter.kind]
 
-    change = peft  # its name in release 0.1
-
     def ridge(self) -> Ridge:
         """Returns the ridge head of the `head` keys."""
         return Ridge(**self.config.head, seed=self.config.seed, hosts=self.hosts)
@@ -102,7 +101,7 @@ class Parts:
         return ContrastiveProjection(head.views, head.width, ridge, samples, head.kernels, self.config.seed, self.hosts)
 
     def discriminant(self, encoder: Encoder, shrinkage: float) -> Discriminant:
-        """Returns the order-free head for an encoder's taps, with `head.width` random features beside them."""
+        """Returns the linear discriminant for an encoder's taps, with `head.width` random features beside them."""
         head, taps = self.config.head, encoder.dim // encoder.backbone.dim
         return Discriminant(head.width, taps, shrinkage, head.kernels, self.config.seed, self.hosts)
 

@@ -18,6 +18,7 @@ from boostcl_jax.errors import UserError
 from boostcl_jax.features.sources import EveryTask, FixedTask, MeanExpert
 from boostcl_jax.heads import presets
 from boostcl_jax.heads.centroids import Centroids
+from boostcl_jax.heads.drift import DriftingDiscriminant
 from boostcl_jax.heads.prototypes import Prototypes
 from boostcl_jax.heads.replay import ClusterReplay, CovarianceReplay
 from boostcl_jax.heads.subspaces import SubspacePrototypes
@@ -108,7 +109,7 @@ def one_pass(parts: Parts) -> Method:
     """Our own: the running average of a LoRA that every task trains, and `lda`'s head, which follows its drift."""
     own = parts.config.one_pass
     encoder = parts.encoder(Averaged(parts.peft(), parts.config.seed), parts.taps(own.tap_width))
-    head = replace(parts.discriminant(encoder, own.shrinkage), last_weights=(4, 16))  # photographs prefer the second
+    head = DriftingDiscriminant(parts.discriminant(encoder, own.shrinkage), other_weights=(16,))  # for photographs
     return Method(Stage(encoder, head, parts.training(criteria.FromMeans()), drifts=True, max_drift=own.max_drift))
 
 
@@ -140,10 +141,8 @@ def anacp(parts: Parts) -> Method:
 
 def ease(parts: Parts) -> Method:
     """EASE (Zhou et al., 2024): an adapter for each task, all run on every image, and class means under each."""
-    encoder, head = (
-        parts.encoder(SeparateExperts(parts.peft(), parts.config.seed)),
-        SubspacePrototypes(**parts.config.ease),
-    )
+    encoder = parts.encoder(SeparateExperts(parts.peft(), parts.config.seed))
+    head = SubspacePrototypes(**parts.config.ease)
     frozen = [FixedTask("main", UNTRAINED)] if head.frozen else []
     return Method(Stage(encoder, head, parts.training(criteria.CosineCrossEntropy()), sources=[*frozen, EveryTask()]))
 
@@ -164,13 +163,13 @@ def joint(parts: Parts) -> Method:
 def l2p(parts: Parts) -> Method:
     """L2P (Wang et al., 2022): each image picks prompt tokens from a shared pool, by its frozen features."""
     keys = ("pool", "length", "top", "pull", "by_task", "read_tokens", "wide_start")
-    return _queried(parts, lambda dim: TokenPool(dim, **{key: parts.config.prompt[key] for key in keys}))
+    return _build_with_query(parts, lambda dim: TokenPool(dim, **{key: parts.config.prompt[key] for key in keys}))
 
 
 def dualprompt(parts: Parts) -> Method:
     """DualPrompt (Wang et al., 2022): a prefix that all tasks share, and then that of the task with the nearest key."""
     prompt = parts.config.prompt
-    return _queried(
+    return _build_with_query(
         parts, lambda dim: DualPrompts(dim, prompt.shared_length, prompt.length, prompt.blocks, prompt.pull)
     )
 
@@ -178,10 +177,12 @@ def dualprompt(parts: Parts) -> Method:
 def coda(parts: Parts) -> Method:
     """CODA-Prompt (Smith et al., 2023): an image's prefix is a sum of components, weighted by its frozen features."""
     prompt = parts.config.prompt
-    return _queried(parts, lambda dim: WeightedComponents(dim, prompt.components, prompt.length, prompt.blocks))
+    return _build_with_query(
+        parts, lambda dim: WeightedComponents(dim, prompt.components, prompt.length, prompt.blocks)
+    )
 
 
-def _queried(parts: Parts, adapter: Callable[[int], Adapter]) -> Method:
+def _build_with_query(parts: Parts, adapter: Callable[[int], Adapter]) -> Method:
     """A linear head over an adapter that gets each image's frozen features. `adapter` takes their width."""
     query, training = parts.first_encoder(), parts.training(criteria.CrossEntropy())
     return Method(Stage(parts.encoder(adapter(query.dim)), parts.linear(), training, drifts=True), query=query)
@@ -231,7 +232,7 @@ def cpp(parts: Parts) -> Method:
     )
 
 
-def _boosted(name: str, plain: Recipe) -> Recipe:
+def _add_boosting(name: str, plain: Recipe) -> Recipe:
     """The BoostCL paper's X++: the same method, with the boosted head in place of its own."""
 
     def build(parts: Parts) -> Method:
@@ -244,7 +245,7 @@ def _boosted(name: str, plain: Recipe) -> Recipe:
 
 
 _ONE_VIEW, _ONE_STEP = {"head.views": 1}, {"routing.steps": 1}
-_FASTER = {"train.patch_dropout": small_data.PATCH_DROPOUT}  # which the papers' configs leave at 0
+_PATCH_DROPOUT = {"train.patch_dropout": small_data.PATCH_DROPOUT}  # which the papers' configs leave at 0
 _BASELINES = {
     "ncm": Recipe(ncm),
     "ridge": Recipe(ridge, _ONE_VIEW),
@@ -263,21 +264,21 @@ RECIPES: dict[str, Recipe] = {
     "boostcl": Recipe(boostcl),
     "boostcl-m": Recipe(boostcl, _ONE_STEP, parent="boostcl"),
     "boostcl-s": Recipe(boostcl, _ONE_STEP | _ONE_VIEW, parent="boostcl"),
-    "boostcl-plus": Recipe(boostcl_plus, defaults=small_data.PLUS | _FASTER),
+    "boostcl-plus": Recipe(boostcl_plus, defaults=small_data.PLUS | _PATCH_DROPOUT),
     "lda": Recipe(
         lda, keys={"lda.tap_width": 2304, "lda.shrinkage": presets.DISCRIMINANT_SHRINKAGE}, defaults=small_data.LDA
     ),
     "one-pass": Recipe(
         one_pass,
         keys={"one_pass.tap_width": 2304, "one_pass.shrinkage": 0.5, "one_pass.max_drift": 0.1},
-        defaults=small_data.ONE_PASS | _FASTER,
+        defaults=small_data.ONE_PASS | _PATCH_DROPOUT,
     ),
     "joint": Recipe(joint, all_at_once=True, defaults=small_data.JOINT),
     "layup": Recipe(layup, _ONE_VIEW | {"head.width": 0}, keys={"layup.blocks": 6}, defaults=small_data.LAYUP),
     "anacp": Recipe(anacp, keys={"anacp.samples": 100}, defaults=small_data.ANACP),
     "ease": Recipe(ease, keys={"ease.others": 0.1, "ease.frozen": 0.0}, defaults=small_data.EASE),
     **_BASELINES,
-    **{name + BOOST: _boosted(name, plain) for name, plain in _BASELINES.items()},
+    **{name + BOOST: _add_boosting(name, plain) for name, plain in _BASELINES.items()},
 }
 """The methods by name. A script or a notebook may enter its own here; a package uses an entry point."""
 

@@ -28,12 +28,12 @@ def recipe(name: str) -> Recipe:
     Raises:
         UserError: There is no such method, or its plugin is broken.
     """
-    return RECIPES[name] if name in RECIPES else _plugin(name)[0]
+    return RECIPES[name] if name in RECIPES else _load_plugin(name)[0]
 
 
 def package(name: str) -> str | None:
     """Returns the name of the distribution that brings a method, or None for one of `RECIPES`."""
-    return None if name in RECIPES else _plugin(name)[1]
+    return None if name in RECIPES else _load_plugin(name)[1]
 
 
 def lineage(name: str) -> list[str]:
@@ -58,8 +58,8 @@ def build(config: ConfigDict, hosts: Hosts = ALONE) -> Method:
 
 
 @functools.cache
-def _plugin(name: str) -> tuple[Recipe, str]:
-    entries = {_distribution(entry): entry for entry in entry_points(group=GROUP, name=name)}
+def _load_plugin(name: str) -> tuple[Recipe, str]:
+    entries = {_name_distribution(entry): entry for entry in entry_points(group=GROUP, name=name)}
     if not entries:
         plain = ", ".join(known for known in names() if not known.endswith(BOOST))
         boostable = ", ".join(known.removesuffix(BOOST) for known in names() if known.endswith(BOOST))
@@ -77,5 +77,5 @@ def _plugin(name: str) -> tuple[Recipe, str]:
     return found, source
 
 
-def _distribution(entry: EntryPoint) -> str:
+def _name_distribution(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module

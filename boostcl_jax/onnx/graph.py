@@ -111,8 +111,8 @@ class Graph:
         return helper.make_graph(
             self._nodes + ends,
             self.fresh("graph"),
-            [_declared(name, like) for name, like in inputs.items()],
-            [_declared(name, like) for name, (_, like) in outputs.items()],
+            [_declare(name, like) for name, like in inputs.items()],
+            [_declare(name, like) for name, (_, like) in outputs.items()],
         )
 
 
@@ -121,5 +121,5 @@ def element_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _declared(name: str, like: Any) -> onnx.ValueInfoProto:
+def _declare(name: str, like: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(like.dtype), like.shape)

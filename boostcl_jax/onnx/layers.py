@@ -23,14 +23,14 @@ class Dense:
         kernel: The weights.
         bias: What is added.
         shape: The result's shape, whose leading axes may be cut otherwise than the input's.
-        coarse: Whether the product is taken in int8.
+        in_int8: Whether the product is taken in int8.
     """
 
     x: Tensor
     kernel: Float[np.ndarray, "inputs outputs"]
     bias: Float[np.ndarray, " outputs"]
     shape: tuple[int, ...]
-    coarse: bool = False
+    in_int8: bool = False
 
     def scaled(self, factor: np.ndarray) -> "Dense":
         """Returns the layer with each output multiplied by its factor."""
@@ -40,7 +40,7 @@ class Dense:
         """Adds the layer's nodes to a graph."""
         stored = self.x.shape if self.x.stored is None else self.x.stored
         x = self.x.reshaped(stored if stored[-1:] == self.x.shape[-1:] else self.x.shape)
-        if self.coarse and math.prod(x.shape[:-1]) > 1:  # a lone row costs little, and is the class token
+        if self.in_int8 and math.prod(x.shape[:-1]) > 1:  # a lone row costs little, and is the class token
             name = int8.dense(graph, x, self.kernel, self.bias)
         else:
             name = graph("MatMul", x, self.kernel)
@@ -75,26 +75,26 @@ class Norm:
 Layer = Dense | Norm
 
 
-def folded(primitive: str, operands: list, shape: tuple[int, ...]) -> Layer | None:
+def fold(primitive: str, operands: list, shape: tuple[int, ...]) -> Layer | None:
     """Returns a primitive's result of this shape as one layer, if its first operand is a layer that can take it in."""
     match primitive, *operands:
         case "reshape", Dense() as dense if dense.shape[-1:] == shape[-1:]:
             return replace(dense, shape=shape)
         case "add" | "mul", np.ndarray() as constant, Dense() | Norm() as layer:
-            return folded(primitive, [layer, constant], shape)
+            return fold(primitive, [layer, constant], shape)
         case "add" | "mul", Dense() | Norm() as layer, np.ndarray() as constant if layer.shape == shape:
             if math.prod(constant.shape[:-1]) == 1:
                 vector = constant.reshape(-1)
                 return replace(layer, bias=layer.bias + vector) if primitive == "add" else layer.scaled(vector)
         case "add", Dense() as one, Dense() as other if one.x.name == other.x.name and one.shape == other.shape:
             kernel, bias = one.kernel + other.kernel, one.bias + other.bias
-            return Dense(one.x, kernel, bias, shape, one.coarse or other.coarse)
+            return Dense(one.x, kernel, bias, shape, one.in_int8 or other.in_int8)
     return None
 
 
-def product(x: Tensor | Dense, kernel: np.ndarray, coarse: bool = False) -> Dense:
+def product(x: Tensor | Dense, kernel: np.ndarray, in_int8: bool = False) -> Dense:
     """Returns x @ kernel as a layer. Two products in a row become one."""
     shape = (*x.shape[:-1], kernel.shape[1])
     if isinstance(x, Dense):
-        return Dense(x.x, x.kernel @ kernel, x.bias @ kernel, shape, coarse or x.coarse)
-    return Dense(x, kernel, np.zeros(kernel.shape[1], kernel.dtype), shape, coarse)
+        return Dense(x.x, x.kernel @ kernel, x.bias @ kernel, shape, in_int8 or x.in_int8)
+    return Dense(x, kernel, np.zeros(kernel.shape[1], kernel.dtype), shape, in_int8)

@@ -46,7 +46,7 @@ def translate(function: Callable[..., Any], constants: Any, inputs: Any, int8: b
         Untranslatable: If the function uses a primitive that has no rule.
     """
     trace, graph = jax.make_jaxpr(function)(constants, inputs), Graph()
-    known = _known(constants)
+    known = _as_constants(constants)
     declared = {str(number): like for number, like in enumerate(trace.in_avals[len(known) :])}
     [result] = _Translator(graph, int8).run(trace, [*known, *(Tensor(n, like.shape) for n, like in declared.items())])
     return graph.model(declared, {"result": (result, trace.out_avals[0])}, {})
@@ -74,13 +74,13 @@ def translate_by_row(
     """
     trace, graph = jax.make_jaxpr(function)(constants, row), Graph()
     loop, [output] = Graph(graph), trace.out_avals
-    [result] = _Translator(loop, int8).run(trace, [*_known(constants), Tensor("row", row.shape)])
+    [result] = _Translator(loop, int8).run(trace, [*_as_constants(constants), Tensor("row", row.shape)])
     results = graph("Scan", names[0], body=loop.body({"row": row}, [(result, output)]), num_scan_inputs=1)
     batch, outputs = (_Type(("batch", *like.shape), like.dtype) for like in (row, output))
     return graph.model({names[0]: batch}, {names[1]: (results, outputs)}, metadata)
 
 
-def _known(constants: Any) -> list[np.ndarray]:
+def _as_constants(constants: Any) -> list[np.ndarray]:
     return [np.asarray(leaf, jax.dtypes.result_type(leaf)) for leaf in jax.tree.leaves(constants)]
 
 
@@ -90,69 +90,73 @@ class _Translator:
 
     def run(self, trace: core.ClosedJaxpr, operands: Sequence[Value]) -> list[Any]:
         """Adds a trace's nodes to the graph, and returns its results as constants or tensors."""
-        return [self._emitted(value) for value in self._inlined(trace, operands)]
+        return [self._emit(value) for value in self._inline(trace, operands)]
 
-    def _inlined(self, trace: core.ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
+    def _inline(self, trace: core.ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
         jaxpr, values = trace.jaxpr, dict[core.Var, Value]()
-        equations, uses = _needed(jaxpr)
+        equations, uses = _prune(jaxpr)
 
         def read(atom: Any) -> Value:
             return values[atom] if isinstance(atom, core.Var) else np.asarray(atom.val, atom.aval.dtype)
 
         def write(variables: Sequence[core.Var], results: Sequence[Value]) -> None:
             for variable, value in zip(variables, results, strict=True):
-                values[variable] = self._emitted(value) if uses[variable] > 1 else value  # or it would be run twice
+                values[variable] = self._emit(value) if uses[variable] > 1 else value  # or it would be run twice
 
-        write([*jaxpr.constvars, *jaxpr.invars], [*_known(trace.consts), *operands])
+        write([*jaxpr.constvars, *jaxpr.invars], [*_as_constants(trace.consts), *operands])
         for equation in equations:
-            write(equation.outvars, self._results(equation, [read(atom) for atom in equation.invars]))
+            write(equation.outvars, self._translate_equation(equation, [read(atom) for atom in equation.invars]))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _results(self, equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Value]:
+    def _translate_equation(self, equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Value]:
         name, params, first = equation.primitive.name, equation.params, equation.outvars[0].aval
         shape: tuple[int, ...] = getattr(first, "shape", ())
         constant = all(isinstance(operand, np.ndarray) for operand in operands)
         if name in _CALLS:
-            fused = None if constant else self._fused(params.get("name", ""), operands)
-            return [fused] if fused else self._inlined(params[_CALLS[name]], operands)
+            fused = None if constant else self._fuse(params.get("name", ""), operands)
+            return [fused] if fused else self._inline(params[_CALLS[name]], operands)
         if name in ("stop_gradient", "copy") or (name == "convert_element_type" and _keeps_type(equation)):
             return operands
-        if layer := layers.folded(name, operands, shape):
+        if layer := layers.fold(name, operands, shape):
             return [layer]
         if name == "dot_general" and _is_dense(*operands, **params):
-            x = operands[0] if isinstance(operands[0], Dense) else self._emitted(operands[0])
+            x = operands[0] if isinstance(operands[0], Dense) else self._emit(operands[0])
             return [layers.product(x, operands[1])]
-        operands = [self._emitted(operand) for operand in operands]
+        operands = [self._emit(operand) for operand in operands]
         if name in ("squeeze", "broadcast_in_dim") or (name == "reshape" and params["dimensions"] is None):
-            return [self._reshaped(operands[0], shape, params.get("broadcast_dimensions"))]
+            return [self._reshape(operands[0], shape, params.get("broadcast_dimensions"))]
         if constant:
-            return _known(equation.primitive.bind(*operands, **params))
+            return _as_constants(equation.primitive.bind(*operands, **params))
         if name not in RULES and name != "cond":
             raise Untranslatable(f"JAX's operation {name} has no translation to ONNX.")
-        names = self._choice(*operands, **params) if name == "cond" else RULES[name](self.graph, *operands, **params)
+        names = (
+            self._translate_cond(*operands, **params)
+            if name == "cond"
+            else RULES[name](self.graph, *operands, **params)
+        )
         return [
             Tensor(result, getattr(variable.aval, "shape", ()))
             for result, variable in zip([names] if isinstance(names, str) else names, equation.outvars, strict=True)
         ]
 
-    def _fused(self, name: str, operands: list[Any]) -> Tensor | Layer | None:
+    def _fuse(self, name: str, operands: list[Any]) -> Tensor | Layer | None:
         """One of `backbones.operations` as a whole. Weights that are not constant leave it to the primitives."""
         match name, operands:
             case "vit_product", [x, np.ndarray() as kernel]:
-                return layers.product(self._emitted(x), kernel, self.int8)
+                return layers.product(self._emit(x), kernel, self.int8)
             case "vit_layer_norm", [x, np.ndarray() as scale, np.ndarray() as bias, epsilon]:
-                return Norm(self._emitted(x), scale, bias, float(epsilon))
+                return Norm(self._emit(x), scale, bias, float(epsilon))
             case "vit_attention", [query, _, _]:
                 batch, queries, heads, width = query.shape
-                flat = [self._reshaped(self._emitted(x), (*x.shape[:2], heads * width)) for x in operands]
+                flat = [self._reshape(self._emit(x), (*x.shape[:2], heads * width)) for x in operands]
                 attended = self.graph("MultiHeadAttention", *flat, num_heads=heads, domain=FUSED)
                 return Tensor(attended, (batch, queries, heads * width), even=True).reshaped(query.shape)
             case _, [x] if name in _ACTIVATIONS:
                 operator, attributes = _ACTIVATIONS[name]
-                return Tensor(self.graph(operator, self._emitted(x), **attributes), x.shape)
+                return Tensor(self.graph(operator, self._emit(x), **attributes), x.shape)
         return None
 
-    def _reshaped(self, x: Any, shape: tuple[int, ...], axes: Sequence[int] | None = None) -> Any:
+    def _reshape(self, x: Any, shape: tuple[int, ...], axes: Sequence[int] | None = None) -> Any:
         """`x` in a shape. With `axes`, its own axes become those, and it is repeated along the others."""
         sizes = dict(zip(axes or (), x.shape, strict=False))
         spread = shape if axes is None else tuple(sizes.get(axis, 1) for axis in range(len(shape)))
@@ -161,20 +165,21 @@ class _Translator:
         x = x.reshaped(spread)
         return x if math.prod(spread) == math.prod(shape) else Tensor(self.graph("Expand", x, list(shape)), shape)
 
-    def _choice(self, index: Any, *operands: Any, branches: Sequence[core.ClosedJaxpr], **_: Any) -> list[str]:
+    def _translate_cond(self, index: Any, *operands: Any, branches: Sequence[core.ClosedJaxpr], **_: Any) -> list[str]:
         if len(branches) != 2:
             raise Untranslatable("A switch among more than two branches has no translation to ONNX.")
         bodies = {}
         for key, branch in zip(("else_branch", "then_branch"), branches, strict=True):
-            results = _Translator(inner := Graph(self.graph), self.int8).run(branch, operands)
+            inner = Graph(self.graph)
+            results = _Translator(inner, self.int8).run(branch, operands)
             bodies[key] = inner.body({}, list(zip(results, branch.out_avals, strict=True)))
         return self.graph.several(len(results), "If", self.graph("Greater", index, np.int32(0)), **bodies)
 
-    def _emitted(self, value: Value) -> Any:
+    def _emit(self, value: Value) -> Any:
         return value.emit(self.graph) if isinstance(value, Layer) else value
 
 
-def _needed(jaxpr: core.Jaxpr) -> tuple[list[core.JaxprEqn], collections.Counter]:
+def _prune(jaxpr: core.Jaxpr) -> tuple[list[core.JaxprEqn], collections.Counter]:
     """The equations that the results depend on, and how often each variable is read."""
     uses = collections.Counter(atom for atom in jaxpr.outvars if isinstance(atom, core.Var))
     needed = []

@@ -1,17 +1,25 @@
 """`export`: what prediction needs of a model, for this library or for ONNX Runtime."""
 
 import functools
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.model import bundle_backbones, load
+from boostcl_jax.heads.ridge import Ridge
+from boostcl_jax.learning.tracing import TracedPrediction, encoder_weights
+from boostcl_jax.model import Model, bundle_backbones, load
+from boostcl_jax.onnx.export import write_classifier
 from boostcl_jax.storage import export as exports
 from boostcl_jax.storage.arrays import is_remote
 from boostcl_jax.storage.store import Store
 
 FORMATS = ("native", "onnx")
+_BOOSTABLE = ("ncm", "ridge", "adam", "ranpac")
+_BOOSTED = tuple(f"{name}+boost" for name in _BOOSTABLE)
+ONNX_METHODS = ("lda", "one-pass", *_BOOSTABLE, *_BOOSTED, "layup", "anacp", "boostcl", "boostcl-m", "boostcl-s")
+MOST_VOTERS = 16  # an ONNX file goes through every subset of the views
 
 
 def export(
@@ -45,9 +53,8 @@ def export(
     if is_remote(out):
         raise UserError(f"An export is written to this machine, not to {out}. Copy it there afterwards.")
     if format == "onnx":
-        from boostcl_jax.workflows.onnx_export import write_onnx  # which needs an extra
-
-        write_onnx(opened := load(model, backbone, first_backbone), Path(out).expanduser(), int8)
+        opened = load(model, backbone, first_backbone)
+        write_onnx(opened, Path(out).expanduser(), int8)
         return {"classes": opened.classes}
     if int8:
         raise UserError("--int8 goes with --format onnx. A native export takes --dtype int8 when it predicts.")
@@ -59,3 +66,37 @@ def export(
         beside = functools.partial(bundle_backbones, load(model, backbone, first_backbone, dtype="float32"))
     exports.write(out, record, state, beside)
     return {"classes": record.classes}
+
+
+def write_onnx(model: Model, out: Path, int8: bool) -> None:
+    """Writes a model of one of `ONNX_METHODS` as an ONNX file, in float32 or int8 whatever its own dtype.
+
+    The metadata are `classes` as a JSON list, `image_size`, and `crop`, the kept share of an image's shorter side.
+    """
+    _check_exportable(model)
+    method, state, side = model.method, model.state, model.method.main.encoder.backbone.image_size
+    metadata = {"classes": json.dumps(model.classes), "image_size": str(side), "crop": str(method.main.encoder.crop)}
+
+    def classify(weights: Any, image: Any) -> Any:
+        return TracedPrediction(method, state, weights, image).probabilities()[0]
+
+    write_classifier(out, classify, encoder_weights(method, state), side, metadata, int8)
+
+
+def _check_exportable(model: Model) -> None:
+    name, head = model.record.config["method"], model.method.main.head
+    if name not in ONNX_METHODS:
+        raise UserError(
+            f"The method {name} has no ONNX export. These have: {', '.join(ONNX_METHODS)}. The native export takes any."
+        )
+    sizes = {encoder.backbone.image_size for encoder in model.method.encoders.values()}
+    if len(sizes) > 1:
+        raise UserError(
+            f"An ONNX file takes images of one size, but this model's stages take {min(sizes)} and {max(sizes)} "
+            "pixels. Use the native export."
+        )
+    if isinstance(head, Ridge) and head.combine == "vote" and head.views > MOST_VOTERS:
+        raise UserError(
+            f"An ONNX file takes the vote of {MOST_VOTERS} views at most, and this model has {head.views}. "
+            "Use the native export, or learn with head.combine=sum."
+        )

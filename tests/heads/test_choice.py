@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from boostcl_jax import config, methods
 from boostcl_jax.errors import UserError
-from boostcl_jax.heads.discriminant import Discriminant, choice
+from boostcl_jax.heads.discriminant import Discriminant
+from boostcl_jax.heads.drift import DriftingDiscriminant, choice
 from tests import synthetic
 
 TAP, CLASSES = 40, 4
@@ -23,8 +24,8 @@ def samples(telling, size, seed=0):
     return features.reshape(len(labels), -1), labels
 
 
-def head(*weights):
-    return Discriminant(width=0, taps=2, shrinkage=4, last_weights=weights)
+def head(first, *others):
+    return DriftingDiscriminant(Discriminant(width=0, taps=2, shrinkage=4, last_weight=first), others)
 
 
 def learned(ours, features, labels):
@@ -46,10 +47,10 @@ def test_the_weight_that_does_better_on_unseen_samples_is_chosen(weights, tellin
 
 def test_the_expected_mistakes_are_those_of_unseen_samples_and_not_of_the_learned(monkeypatch):
     monkeypatch.setattr(choice, "TAILS", 1)  # these samples are normal
-    ours, (unseen, labels), expected, counted = head(1), samples(1, 500, seed=50), [], []
+    ours, (unseen, labels), expected, counted = head(1).lda, samples(1, 500, seed=50), [], []
     for seed in range(10):
         sums = ours.summed(*samples(1, 10, seed))
-        state, found, _ = ours._solve(sums, {})
+        state, found = ours.solve(sums, {}), ours.find_directions(sums)
         scores = ours.apply(state, unseen)
         counted.append((scores > scores[np.arange(len(labels)), labels, None]).sum(axis=1).mean())
         expected.append(np.exp(choice.log_mistakes(found, sums)))
@@ -57,10 +58,10 @@ def test_the_expected_mistakes_are_those_of_unseen_samples_and_not_of_the_learne
 
 
 def test_the_first_weight_stands_against_one_that_is_only_a_little_better():
-    sums = head(1).summed(*samples(1, 20))
-    (first, its), (_, near) = (head(weight)._solve(sums, {})[:2] for weight in (1, 1.05))
-    assert choice.log_mistakes(near, sums) < choice.log_mistakes(its, sums)
-    np.testing.assert_array_equal(head(1, 1.05).solve(sums, {}).weights, first.weights)
+    sums = head(1).lda.summed(*samples(1, 20))
+    first, near = (head(weight).choose_directions(sums) for weight in (1, 1.05))
+    assert choice.log_mistakes(near, sums) < choice.log_mistakes(first, sums)
+    np.testing.assert_array_equal(head(1, 1.05).choose_directions(sums).directions, first.directions)
 
 
 UNTELLING = {
@@ -90,20 +91,21 @@ def test_any_classes_get_the_finite_solution_of_one_of_the_weights(sizes, scale,
 
 def test_the_footprint_covers_the_choice_among_many_classes():
     ours, labels = head(4, 16), np.repeat(np.arange(800), 2)
-    sums = ours.summed(np.random.default_rng(0).standard_normal((len(labels), 2 * TAP), np.float32), labels)
+    sums = ours.lda.summed(np.random.default_rng(0).standard_normal((len(labels), 2 * TAP), np.float32), labels)
     tracemalloc.start()
-    ours.solve(sums, {})
+    ours.choose_directions(sums)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert head(4).footprint(2 * TAP, 1, 800).memory < peak < ours.footprint(2 * TAP, 1, 800).memory
 
 
-@pytest.mark.parametrize("weights", [(), (0,), (4, -1), (np.nan,), (np.inf,)])
+@pytest.mark.parametrize("weights", [(0,), (4, -1), (np.nan,), (np.inf,)])
 def test_weights_that_mean_nothing_are_refused(weights):
-    with pytest.raises(UserError, match="last_weights"):
-        head(*weights)
+    with pytest.raises(UserError, match="last_weight"):
+        learned(head(*weights), *samples(1, 2))
 
 
 def test_one_pass_chooses_and_lda_does_not(backbone):
     built = (config.resolved(config.defaults(name), synthetic.settings(backbone)) for name in ("one-pass", "lda"))
-    assert [methods.build(each).main.head.last_weights for each in built] == [(4, 16), (4,)]
+    drifting, plain = (methods.build(each).main.head for each in built)
+    assert (drifting.lda.last_weight, drifting.other_weights, type(plain)) == (4, (16,), Discriminant)

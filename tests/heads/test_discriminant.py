@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from boostcl_jax.errors import NumericalError, UserError
 from boostcl_jax.heads import kernels
-from boostcl_jax.heads.discriminant import Discriminant, head, solution
+from boostcl_jax.heads.discriminant import Discriminant, confidence, head, solution
 from boostcl_jax.runtime.hosts import Hosts
 from tests.synthetic import blobs
 
@@ -42,7 +42,9 @@ def answers(sums):
 def test_scores_and_held_out_scores_equal_float64_solves_with_and_without_each_sample(algebra):
     ours, (features, labels) = dataclasses.replace(HEAD, kernels=algebra), blobs(30, 4, spread=2)
     state, held_out = ours.update(ours.init(12), features, labels, {})
-    _, found, curve = ours._solve(ours.summed(features, labels), {})
+    sums = ours.summed(features, labels)
+    found = ours.find_directions(sums)
+    curve = confidence.calibrate(found, sums)
     z, rows = expand(features), np.arange(30)
     expected = dense_scores(z, labels, found.penalty, expand(PROBES))
     np.testing.assert_allclose(ours.apply(state, PROBES), curve(expected), atol=1e-3)
@@ -55,10 +57,10 @@ def test_scores_and_held_out_scores_equal_float64_solves_with_and_without_each_s
 def test_the_fitted_degrees_of_freedom_are_the_trace(monkeypatch, sketch):
     monkeypatch.setattr(solution, "SKETCH", sketch)
     features, labels = blobs(60, 4)
-    _, found, _ = HEAD._solve(HEAD.summed(features, labels), {})
+    found = HEAD.find_directions(HEAD.summed(features, labels))
     scatter, _ = scatter_and_means(expand(features), labels)
     trace = np.trace(np.linalg.solve(scatter + np.diag(found.penalty), scatter))
-    assert found.fitted == pytest.approx(trace, rel=1e-4 if sketch > 32 else 0.1)
+    assert found.effective_dimension == pytest.approx(trace, rel=1e-4 if sketch > 32 else 0.1)
 
 
 @given(st.permutations(range(36)), st.lists(st.integers(1, 35), max_size=5, unique=True), st.sampled_from([0, 1000]))
@@ -98,7 +100,7 @@ def test_a_dropped_class_leaves_only_its_scatter_and_its_degrees_of_freedom():
     rest = HEAD.recall(HEAD.solve(HEAD.relabel(whole, np.array([0, -1, 1, 2])), ledger), ledger)
     np.testing.assert_allclose(rest.totals, whole.totals[[0, 2, 3]], rtol=1e-6)
     scatter, _ = scatter_and_means(expand(features), labels)
-    np.testing.assert_allclose(kernels.unpacked(rest.scatter, 32), np.tril(scatter), atol=1e-3)
+    np.testing.assert_allclose(kernels.unpack(rest.scatter, 32), np.tril(scatter), atol=1e-3)
     assert (rest.counts.tolist(), rest.freedom) == ([10, 10, 10], 36)
 
 
@@ -143,6 +145,13 @@ def test_swapped_labels_are_the_least_probable(shared):
     _, held_out = ours.update(ours.init(384), features, labels, {})
     doubted = np.argsort(softmax(held_out.scores, axis=1)[np.arange(1000), labels])[:60]
     assert np.isin(swapped, doubted).mean() >= 0.8
+
+
+def test_the_confidence_follows_the_constants_that_the_head_is_given():
+    sums = HEAD.summed(*blobs(30, 4))
+    bolder = dataclasses.replace(HEAD, confidence=confidence.Constants(slope=2 * confidence.FITTED.slope))
+    ours, doubled = (one.apply(one.solve(sums, {}), PROBES) for one in (HEAD, bolder))
+    np.testing.assert_allclose(doubled, 2 * ours, rtol=1e-6)
 
 
 def test_only_the_leading_host_touches_the_ledger_and_the_others_get_its_solution():

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boostcl_jax.heads.discriminant import Discriminant, drift
+from boostcl_jax.heads.discriminant import Discriminant
 from boostcl_jax.heads.discriminant.solution import SOFTENING
+from boostcl_jax.heads.drift import DriftingDiscriminant, affine
+from boostcl_jax.heads.drift.step import Step, effective_classes, measure_drift
 from boostcl_jax.heads.kernels import pack
 from boostcl_jax.heads.protocol import Earlier
 
@@ -18,12 +20,16 @@ def samples(rng, classes, each=40):
     return np.float32(2 * rng.standard_normal((max(classes) + 1, 8))[labels] + rng.random((len(labels), 8))), labels
 
 
+def carry(sums, step):
+    return affine.add_noise(affine.map_sums(sums, step, [4, 4], affine.choose_ridge(step.labels)), step)
+
+
 def test_sums_follow_an_affine_change_of_each_tap_and_gain_the_changes_as_noise(monkeypatch):
-    monkeypatch.setattr(drift, "STIFFNESS", 0.0)
+    monkeypatch.setattr(affine, "RIDGE", 0.0)
     rng = np.random.default_rng(0)
     matrix = np.eye(8) + 0.3 * rng.standard_normal((8, 8)) * np.kron(np.eye(2), np.ones((4, 4)))
     (old, labels), (new, others) = samples(rng, [0, 1, 2]), samples(rng, [3, 4])
-    found = drift.carried(HEAD.summed(old, labels), drift.Step(new, np.float32(new @ matrix + 3), others, 1.0), [4, 4])
+    found = carry(HEAD.summed(old, labels), Step(new, np.float32(new @ matrix + 3), others, 1.0))
     expected = HEAD.summed(np.float32(old @ matrix + 3), labels)
     np.testing.assert_allclose(found.means, expected.means, atol=2e-3)
     changes = new @ matrix + 3 - new
@@ -36,14 +42,14 @@ def test_a_plain_shift_moves_the_means_and_its_direction_becomes_noise(seed, cla
     rng = np.random.default_rng(seed)
     (old, labels), (new, others) = samples(rng, [0, 1], each), samples(rng, range(2, 2 + classes), each)
     sums, shift = HEAD.summed(size * old, labels), np.arange(8, dtype=np.float32)
-    found = drift.carried(sums, drift.Step(size * new, size * new + shift, others, 0.0), [4, 4])
+    found = carry(sums, Step(size * new, size * new + shift, others, 0.0))
     np.testing.assert_allclose(found.means, sums.means + shift, atol=1e-3)
     np.testing.assert_allclose(found.scatter, sums.scatter + len(old) * pack(np.outer(shift, shift)), atol=1e-3)
 
 
 def test_old_classes_are_known_after_a_drift_only_if_the_head_follows_it():
     features, labels = samples(np.random.default_rng(1), range(6))
-    old, moved, head = labels < 3, 1.2 * features + 4, Discriminant(width=6, taps=2)
+    old, moved, head = labels < 3, 1.2 * features + 4, DriftingDiscriminant(Discriminant(width=6, taps=2))
 
     def accuracy(earlier):
         state, _ = head.update(head.init(8), features[old], labels[old], ledger := {})
@@ -57,12 +63,12 @@ def test_old_classes_are_known_after_a_drift_only_if_the_head_follows_it():
 
 def test_more_samples_of_the_same_classes_make_the_map_no_bolder():
     rng = np.random.default_rng(0)
-    (old, labels), (new, others) = samples(rng, [0, 1]), samples(rng, [2, 3], drift.WITNESSES)
+    (old, labels), (new, others) = samples(rng, [0, 1]), samples(rng, [2, 3], affine.INDEPENDENT_SAMPLES)
     sums = HEAD.summed(old, labels)
 
     def move(rows):
-        step = drift.Step(new[rows], 2 * new[rows], others[rows], 1.0)
-        return drift.carried(sums, step, [4, 4]).means - sums.means - new[rows].mean(axis=0)
+        step = Step(new[rows], 2 * new[rows], others[rows], 1.0)
+        return carry(sums, step).means - sums.means - new[rows].mean(axis=0)
 
     once, often = move(np.arange(40)), move(np.tile(np.arange(40), 10))
     whole = sums.means - new.mean(axis=0)
@@ -70,8 +76,8 @@ def test_more_samples_of_the_same_classes_make_the_map_no_bolder():
 
 
 def test_a_few_images_of_other_classes_hardly_count():
-    assert drift.effective_classes(np.repeat([3, 5, 9], 7)) == 3
-    assert drift.effective_classes(np.repeat(np.arange(50), [1000] + [1] * 49)) < 1.2
+    assert effective_classes(np.repeat([3, 5, 9], 7)) == 3
+    assert effective_classes(np.repeat(np.arange(50), [1000] + [1] * 49)) < 1.2
 
 
 @given(st.integers(0, 2**16), st.integers(2, 4), st.integers(1, 5))
@@ -79,14 +85,14 @@ def test_a_move_has_one_size_whatever_the_taps_scales_and_the_common_shift(seed,
     rng, labels = np.random.default_rng(seed), np.repeat(np.arange(classes), each)
     features, changes = rng.standard_normal((2, len(labels), 8))
     scales, shift = np.repeat(10 ** rng.uniform(-2, 2, 2), 4), rng.standard_normal(8)
-    size = drift.size(changes, features, labels, 4)
+    size = measure_drift(changes, features, labels, 4)
     assert 0 < size < np.inf
-    assert drift.size(scales * (3 * changes + shift), scales * features, labels + 7, 4) == pytest.approx(3 * size)
+    assert measure_drift(scales * (3 * changes + shift), scales * features, labels + 7, 4) == pytest.approx(3 * size)
 
 
 def test_a_move_is_measured_against_the_spread_within_classes_and_not_between_them():
     rng, labels = np.random.default_rng(0), np.repeat([0, 1], 2000)
     features, changes = rng.standard_normal((2, 4000, 8))
-    size = drift.size(changes, 2 * features + 10 * labels[:, None], labels, 4)
+    size = measure_drift(changes, 2 * features + 10 * labels[:, None], labels, 4)
     assert size == pytest.approx(0.5 / (1 + SOFTENING), rel=0.02)
-    assert drift.size(np.zeros((4, 8)), np.ones((4, 8)), np.arange(4) % 2, 4) == 0
+    assert measure_drift(np.zeros((4, 8)), np.ones((4, 8)), np.arange(4) % 2, 4) == 0

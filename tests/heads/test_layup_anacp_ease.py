@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedKFold
 
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.heads.contrastive import ContrastiveProjection, separated
+from boostcl_jax.heads.contrastive import ContrastiveProjection, separate_means
 from boostcl_jax.heads.ridge.folds import stratified_folds
 from boostcl_jax.heads.subspaces import SubspacePrototypes, prototypes
 from tests import synthetic
@@ -27,9 +27,9 @@ def test_fewer_classes_than_features_move_apart_within_their_own_span():
     means = np.array([[3.0, 0, 4, 0], [-3, 0, 4, 0]])
     reach = 3 + 0.5**0.5  # the one singular value, 3 sqrt(2), gains 1
     np.testing.assert_allclose(
-        separated(means, np.eye(4)), means * [reach / 3, 1, 1, 1] / np.hypot(reach, 4), atol=1e-6
+        separate_means(means, np.eye(4)), means * [reach / 3, 1, 1, 1] / np.hypot(reach, 4), atol=1e-6
     )
-    np.testing.assert_allclose(separated(means[:1], np.eye(4)), means[:1] / 5)
+    np.testing.assert_allclose(separate_means(means[:1], np.eye(4)), means[:1] / 5)
 
 
 def test_anacps_held_out_scores_do_not_flatter_it_on_noise():

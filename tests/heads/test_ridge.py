@@ -167,9 +167,8 @@ def test_projections_are_pinned_and_checked():
 
 @given(st.integers(1, 20))
 def test_packing_keeps_the_lower_triangle(width):
-    gram, unpacked = np.random.default_rng(width).random((width, width), np.float32), np.zeros((width, width))
-    kernels.unpack(kernels.pack(gram), unpacked)
-    np.testing.assert_array_equal(unpacked, np.tril(gram))
+    gram = np.random.default_rng(width).random((width, width), np.float32)
+    np.testing.assert_array_equal(kernels.unpack(kernels.pack(gram), width), np.tril(gram))
 
 
 def test_batched_kernels_keep_each_gram_matrix_on_one_device():

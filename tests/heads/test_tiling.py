@@ -16,10 +16,10 @@ def test_a_system_solved_by_tiles_equals_a_dense_solve(samples, classes, cut):
     rng = np.random.default_rng(samples)
     z, diagonal, rhs = rng.random((samples, 40)), rng.uniform(0.1, 1, samples), rng.random((samples, classes))
     slices = cut.slices(samples, most=16)
-    tiles = [cut.kernels.place(cut.filled(z[rows].T.astype(np.float32), 1)[None]) for rows in slices]
+    tiles = [cut.kernels.place(cut.pad(z[rows].T.astype(np.float32), 1)[None]) for rows in slices]
     products = dual.inner_products(cut.kernels, tiles)
     for scale in (1, 10):  # the second solve shows that the first left the products as they were
-        solved = np.concatenate([x.gathered()[0] for x in dual.solve(cut, products, slices, scale * diagonal, rhs)])
+        solved = np.concatenate([x.gather()[0] for x in dual.solve(cut, products, slices, scale * diagonal, rhs)])
         expected = np.linalg.solve(z @ z.T + np.diag(scale * diagonal), rhs)
         np.testing.assert_allclose(solved[:samples], expected, atol=1e-4 * np.abs(expected).max())
 
@@ -41,7 +41,7 @@ def test_padding_takes_no_part_in_a_vote_even_where_all_scores_are_negative(rule
     head, (features, labels) = Ridge(views=3, width=30, ridge=10.0, combine=rule), blobs(600, 5, spread=3)
     state, _ = head.update(head.init(12), features, labels, {})
     state = state._replace(weights=state.weights - np.abs(state.weights).max())
-    projections = head._projections(state, 12)
+    projections = head._draw_projections(state, 12)
     scores = np.maximum(features @ projections, 0) @ state.weights
     assert scores.max() < 0
     expected = vote.combine(scores, voting_weights(state), rule, head.gamma)

@@ -6,7 +6,7 @@ import pytest
 
 from boostcl_jax import UserError, config, methods
 from boostcl_jax.adapters.frozen import Frozen
-from boostcl_jax.heads.discriminant import drift
+from boostcl_jax.heads.drift.step import measure_drift
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.runtime.context import Context
@@ -26,7 +26,7 @@ def second_task(backbone, max_drift):
         states.append(learner.learn_task(method, states[-1], data, context)[0])
     old, new = (state.stages["main"].adapter for state in states[1:])
     before, after = (encoder(state, IMAGES, np.arange(18), np.ones(18, np.int32), context) for state in (old, new))
-    return old, new, drift.size(after - before, before, LABELS, encoder.backbone.dim)
+    return old, new, measure_drift(after - before, before, LABELS, encoder.backbone.dim)
 
 
 def flat(tree):

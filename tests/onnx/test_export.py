@@ -21,8 +21,7 @@ from boostcl_jax.learning import learner
 from boostcl_jax.onnx.sessions import open_session
 from boostcl_jax.onnx.translation import translate_by_row
 from boostcl_jax.runtime.context import Context
-from boostcl_jax.workflows import onnx_heads
-from boostcl_jax.workflows.onnx_export import write_onnx
+from boostcl_jax.workflows.export import write_onnx
 from tests import synthetic
 
 PROBES = np.stack([synthetic.image(number % 6, 900 + number, noise=150) for number in range(60)])
@@ -116,7 +115,7 @@ def test_every_ridge_head_scores_as_it_does_itself(settings):
     head = Ridge(**{"views": 5, "width": 8, "ridge": 1.0} | settings)
     state, _ = head.update(head.init(12), *synthetic.blobs(200, 7, spread=2), {})
     features, _ = synthetic.blobs(300, 7, spread=2, seed=1)
-    file = translate_by_row(lambda _, x: onnx_heads.scores(head, state, x), None, features[0], ("x", "y"), {}, False)
+    file = translate_by_row(lambda _, x: head.trace(state, x[None])[0], None, features[0], ("x", "y"), {}, False)
     expected = head.apply(state, features)
     np.testing.assert_allclose(open_session(file, 1).run(None, {"x": features})[0], expected, atol=2e-4)
     overruled = expected.argmax(axis=1) != replace(head, combine="sum").apply(state, features).argmax(axis=1)

@@ -1,6 +1,6 @@
-"""The order-free head: a regularised linear discriminant whose state is plain sums."""
+"""Linear discriminant analysis with shrinkage, learned from plain sums: the head of `lda`."""
 
-from boostcl_jax.heads.discriminant.head import Discriminant, DiscriminantState
+from boostcl_jax.heads.discriminant.head import Discriminant, LdaState
 from boostcl_jax.heads.discriminant.sums import Sums
 
-__all__ = ["Discriminant", "DiscriminantState", "Sums"]
+__all__ = ["Discriminant", "LdaState", "Sums"]

@@ -1,8 +1,8 @@
 """The sums of a linear discriminant, and how those of two sets of samples combine.
 
-The within-class scatter S = G - sum of n m m' is kept in place of the Gram matrix G, since that difference would
-cancel in float32. When two groups become one class, S gains n1 n2 / (n1 + n2) times the outer product of the gap
-between their means (Chan, Golub and LeVeque, 1979), which is a Gram update with one row for each such class.
+The within-class scatter S is the pooled covariance times its degrees of freedom. It is kept in place of the Gram matrix
+G, since S = G - sum of n m m' would cancel in float32. When two groups become one class, S gains n1 n2 / (n1 + n2)
+times the outer product of the gap between their means (Chan, Golub and LeVeque, 1979): a Gram update of one row.
 """
 
 from collections.abc import Iterable
@@ -40,15 +40,15 @@ def empty(width: int) -> Sums:
     return Sums(np.zeros(packed_size(width), np.float32), np.zeros((0, width)), np.zeros(0, np.int64))
 
 
-def of(chunks: Iterable[tuple[np.ndarray, np.ndarray]], width: int, kernels: Kernels) -> Sums:
+def accumulate(chunks: Iterable[tuple[np.ndarray, np.ndarray]], width: int, kernels: Kernels) -> Sums:
     """Returns the sums of some vectors, which come in chunks with their labels."""
     sums, scatter = empty(width), kernels.place(np.zeros((1, width, width), np.float32))
     for z, labels in chunks:
         counts, order = np.bincount(labels), np.argsort(labels, kind="stable")
         totals = np.zeros((len(counts), width))
         totals[counts > 0] = np.add.reduceat(z[order], (counts.cumsum() - counts)[counts > 0], dtype=np.float64)
-        sums, chunk = _aligned(sums, Sums(sums.scatter, totals, counts))
-        rows = np.vstack([z - chunk.means.astype(np.float32)[labels], _gaps(sums, chunk)], dtype=np.float32)
+        sums, chunk = _pad_classes(sums, Sums(sums.scatter, totals, counts))
+        rows = np.vstack([z - chunk.means.astype(np.float32)[labels], _merge_rows(sums, chunk)], dtype=np.float32)
         scatter = Tiling.of(kernels).add_gram(scatter, rows)
         sums = sums._replace(totals=sums.totals + chunk.totals, counts=sums.counts + chunk.counts)
     return sums._replace(scatter=pack(np.asarray(scatter)[0]))
@@ -56,14 +56,14 @@ def of(chunks: Iterable[tuple[np.ndarray, np.ndarray]], width: int, kernels: Ker
 
 def add(one: Sums, other: Sums, kernels: Kernels) -> Sums:
     """Returns the sums of both sets of samples."""
-    one, other = _aligned(one, other)
-    scatter = one.scatter + other.scatter + _outer_products(_gaps(one, other), kernels)
+    one, other = _pad_classes(one, other)
+    scatter = one.scatter + other.scatter + _sum_outer_products(_merge_rows(one, other), kernels)
     return Sums(scatter, one.totals + other.totals, one.counts + other.counts, one.dropped + other.dropped)
 
 
 def subtract(whole: Sums, part: Sums, kernels: Kernels) -> Sums:
     """Returns the sums that give `whole` when `part` is added."""
-    whole, part = _aligned(whole, part)
+    whole, part = _pad_classes(whole, part)
     counts = whole.counts - part.counts
     if (counts < 0).any():
         raise ValueError("A class would have fewer than no samples.")
@@ -72,7 +72,7 @@ def subtract(whole: Sums, part: Sums, kernels: Kernels) -> Sums:
     )
     if not rest.freedom:  # what is left is rounding
         return rest._replace(scatter=np.zeros_like(whole.scatter))
-    return rest._replace(scatter=whole.scatter - part.scatter - _outer_products(_gaps(rest, part), kernels))
+    return rest._replace(scatter=whole.scatter - part.scatter - _sum_outer_products(_merge_rows(rest, part), kernels))
 
 
 def relabel(sums: Sums, labels: Int[np.ndarray, " classes"], kernels: Kernels) -> Sums:
@@ -84,22 +84,22 @@ def relabel(sums: Sums, labels: Int[np.ndarray, " classes"], kernels: Kernels) -
     result = Sums(sums.scatter, totals, counts, sums.dropped + int(np.maximum(sums.counts[~kept] - 1, 0).sum()))
     joining = np.flatnonzero(kept)[sums.counts[kept] < counts[labels[kept]]]
     shifts = np.sqrt(sums.counts[joining, None]) * (sums.means[joining] - result.means[labels[joining]])
-    return result._replace(scatter=sums.scatter + _outer_products(shifts, kernels))
+    return result._replace(scatter=sums.scatter + _sum_outer_products(shifts, kernels))
 
 
-def _aligned(*both: Sums) -> list[Sums]:
+def _pad_classes(*both: Sums) -> list[Sums]:
     classes = max(len(sums.counts) for sums in both)
     return [sums._replace(totals=padded(sums.totals, classes), counts=padded(sums.counts, classes)) for sums in both]
 
 
-def _gaps(one: Sums, other: Sums) -> Float[np.ndarray, "shared width"]:
+def _merge_rows(one: Sums, other: Sums) -> Float[np.ndarray, "shared width"]:
     """The rows whose outer products S gains when the classes of two sets become one."""
     shared = (one.counts > 0) & (other.counts > 0)
     first, second = one.counts[shared, None], other.counts[shared, None]
     return np.sqrt(first * second / (first + second)) * (one.totals[shared] / first - other.totals[shared] / second)
 
 
-def _outer_products(rows: Float[np.ndarray, "n width"], kernels: Kernels) -> Float[np.ndarray, " packed"]:
+def _sum_outer_products(rows: Float[np.ndarray, "n width"], kernels: Kernels) -> Float[np.ndarray, " packed"]:
     width = rows.shape[1]
     if not len(rows):
         return np.zeros(packed_size(width), np.float32)

@@ -1,4 +1,4 @@
-"""SAMME over ridge views, in two schedules that give the same answer.
+"""Multi-class AdaBoost (SAMME; Zhu et al., 2009) over ridge views, in two schedules that give the same answer.
 
 View k is weighted by the mistakes of view k - 1. The sequential schedule follows that chain and holds
 one Gram matrix at a time. The batched one first reduces every view to an n x n problem, which needs no
@@ -107,8 +107,8 @@ def batched(problem: Problem, plan: Plan, ledger: Ledger) -> Boosted:
     the task under weights w are exactly Y - diag(1/w) (M + diag(1/w))^-1 R.
     """
     kernels, targets = problem.kernels, problem.targets()
-    views = _filling_devices(list(range(plan.views)[plan.hosts.share_of]))
-    slices, reduced = _reduce(problem, views, plan.ridge, ledger) if views else ([], {})
+    views = _fill_devices(list(range(plan.views)[plan.hosts.share_of]))
+    slices, reduced = _reduce_to_dual(problem, views, plan.ridge, ledger) if views else ([], {})
 
     def mistakes(view: int, weights: np.ndarray) -> np.ndarray:
         if plan.views == 1:
@@ -116,7 +116,7 @@ def batched(problem: Problem, plan: Plan, ledger: Ledger) -> Boosted:
         (products, residuals), slack = reduced.pop(view), (1 / weights).astype(np.float32)
         placed = [[kernels.place(tile[None]) for tile in row] for row in products]
         tiles = dual.solve(problem.tiling, placed, slices, slack, residuals)
-        solved = np.concatenate([x.gathered()[0, : len(slack[rows])] for rows, x in zip(slices, tiles, strict=True)])
+        solved = np.concatenate([x.gather()[0, : len(slack[rows])] for rows, x in zip(slices, tiles, strict=True)])
         if not np.isfinite(solved).all():
             raise NumericalError(
                 f"The batched solve gave NaN at lambda {plan.ridge:.3g}. Try head.schedule=sequential."
@@ -149,7 +149,7 @@ def _follow_chain(
     return np.array(alphas), np.array(weights[:-1])
 
 
-def _reduce(
+def _reduce_to_dual(
     problem: Problem, views: list[int], ridge: float, ledger: Ledger
 ) -> tuple[list[slice], dict[int, tuple[dual.Triangle, Float[np.ndarray, "n classes"]]]]:
     """The samples of each tile, and each view's M and R on the host, from one batched factorisation."""
@@ -165,7 +165,7 @@ def _reduce(
     }
 
 
-def _filling_devices(views: list[int]) -> list[int]:
-    """Repeat the last view until the list divides among the local devices."""
+def _fill_devices(views: list[int]) -> list[int]:
+    """Repeats the last view until the list divides among the local devices."""
     devices = min(jax.local_device_count(), len(views)) or 1
     return views + views[-1:] * (-len(views) % devices)

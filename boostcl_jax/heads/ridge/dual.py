@@ -44,7 +44,7 @@ def solve(
     """
     kernels, matrix = tiling.kernels, [list(row) for row in triangle]
     for pivot, rows in enumerate(slices):  # Cholesky's steps: the pivot's tile becomes a factor, and those below stay
-        own = tiling.filled(diagonal[rows].astype(np.float32), 0)
+        own = tiling.pad(diagonal[rows].astype(np.float32), 0)
         own[rows.stop - rows.start :] = 1  # a row of padding gets the equation x = 0
         factor = matrix[pivot][pivot] = kernels.factorise(matrix[pivot][pivot].copy(), own)
         whitened = {i: kernels.whiten(factor, matrix[i][pivot].mT) for i in range(pivot + 1, len(matrix))}
@@ -52,12 +52,12 @@ def solve(
             for j in range(pivot + 1, i + 1):
                 matrix[i][j] = matrix[i][j] - kernels.matmul(left.mT, whitened[j])
 
-    sides = [tiling.columns(tiling.filled(rhs[rows], 0)[None]).tiles for rows in slices]
-    solved = [_substituted(kernels, matrix, list(column)) for column in zip(*sides, strict=True)]
+    sides = [tiling.columns(tiling.pad(rhs[rows], 0)[None]).tiles for rows in slices]
+    solved = [_substitute(kernels, matrix, list(column)) for column in zip(*sides, strict=True)]
     return [Columns(list(tiles), rhs.shape[1]) for tiles in zip(*solved, strict=True)]
 
 
-def _substituted(kernels: Kernels, matrix: Triangle, sides: list[Stack]) -> list[Stack]:
+def _substitute(kernels: Kernels, matrix: Triangle, sides: list[Stack]) -> list[Stack]:
     """Eliminates downwards, and then solves upwards."""
     last = len(matrix) - 1
     for pivot in range(last):

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -10,7 +11,8 @@ from boostcl_jax.heads import blas
 from boostcl_jax.heads.protocol import HeldOut, Scorer
 from boostcl_jax.heads.ridge import regulariser
 from boostcl_jax.heads.ridge.head import Ridge, RidgeState
-from boostcl_jax.heads.ridge.views import Group, Problem
+from boostcl_jax.heads.ridge.views import Problem
+from boostcl_jax.runtime.arrays import Array
 from boostcl_jax.runtime.context import Ledger
 
 FOLDS = 4
@@ -43,12 +45,17 @@ class CrossValidatedRidge(Ridge):
         score = super().scorer(state)
         return lambda features: score(features[:, : -self.unread or None])
 
-    def _ridge(self, state: RidgeState, problem: Problem, weights: np.ndarray, ledger: Ledger) -> tuple[float, float]:
+    def trace(self, state: RidgeState, features: jax.Array) -> Array:
+        return super().trace(state, features[:, : -self.unread or None])
+
+    def _choose_ridge(
+        self, state: RidgeState, problem: Problem, weights: np.ndarray, ledger: Ledger
+    ) -> tuple[float, float]:
         if self.ridge is not None or self.procedure != "paper" or not regulariser.can_choose(problem.labels):
-            return super()._ridge(state, problem, weights, ledger)
+            return super()._choose_ridge(state, problem, weights, ledger)
         least = regulariser.floor(float(state.mean_diagonal), problem.width)
-        choice = functools.partial(_most_accurate, replace(problem, kernels=blas), weights, ledger, least)
-        return regulariser.agreed(choice, self.hosts), float(len(weights))
+        choice = functools.partial(_cross_validate, replace(problem, kernels=blas), weights, ledger, least)
+        return regulariser.choose_on_leader(choice, self.hosts), float(len(weights))
 
 
 def stratified_folds(labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
@@ -58,16 +65,11 @@ def stratified_folds(labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
     return turns[np.lexsort((turns, first[inverse][order]))][np.argsort(order)]
 
 
-def _most_accurate(problem: Problem, weights: np.ndarray, ledger: Ledger, least: float) -> float:
+def _cross_validate(problem: Problem, weights: np.ndarray, ledger: Ledger, least: float) -> float:
     candidates, folds = list(dict.fromkeys(np.maximum(GRID, least))), stratified_folds(problem.labels)
     accuracy = np.zeros(len(candidates))
     for fold in range(FOLDS):
-        fit, rest = (
-            Group(
-                replace(problem, features=problem.features[rows], labels=problem.labels[rows]), [0], weights[None, rows]
-            )
-            for rows in (folds != fold, folds == fold)
-        )
+        fit, rest = (regulariser.select_rows(problem, weights, rows) for rows in (folds != fold, folds == fold))
         gram, cross = fit.accumulate(ledger)
         for number, ridge in enumerate(candidates):
             accuracy[number] += 1 - rest.mistakes(blas.solve(blas.factorise(gram.copy(), ridge), cross)).mean()

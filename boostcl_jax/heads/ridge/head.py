@@ -1,7 +1,7 @@
 """Ridge regression on random features, as one view (RanPAC's head) or several boosted ones (BoostCL's)."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.heads import kernels, presets, projection, xla
-from boostcl_jax.heads.kernels import KERNELS, packed_size
-from boostcl_jax.heads.protocol import Footprint, Head, HeldOut, Scorer
+from boostcl_jax.heads import presets, projection, xla
+from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size
+from boostcl_jax.heads.protocol import Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.ridge import boosting, regulariser, schedule, vote
 from boostcl_jax.heads.ridge.views import Problem
-from boostcl_jax.heads.sampling import choose_probes, class_gains, class_weights, equalising_gains
+from boostcl_jax.heads.sampling import add_counts, choose_probes, class_gains, class_weights, equalising_gains
 from boostcl_jax.heads.settings import check_amount, check_choice, check_count
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, bucket, padded
@@ -25,13 +25,14 @@ from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 ROWS = 512  # samples scored at once
 CPU_ROWS = (32, 128, 256)  # a CPU computes only this many if they suffice, so that a lone image stays cheap
+LEAST_COUNT = 8  # a smaller class gets the gain of one of this size
 
 
 class RidgeState(NamedTuple):
     """What a ridge head has learned, apart from the Gram matrices in its ledger."""
 
     weights: Float[np.ndarray, "views width classes"]  # W
-    alphas: Float[np.ndarray, "tasks views"]
+    alphas: Float[np.ndarray, "tasks views"]  # each view's say in the vote, as boosting measured it in each task
     ridges: Float[np.ndarray, " tasks"]  # the lambda of each task's solve
     ridge_evidence: Float[np.ndarray, ""]  # the samples that lambda has been chosen from
     counts: Int[np.ndarray, " classes"]
@@ -41,7 +42,7 @@ class RidgeState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ridge(Head):
+class Ridge(TraceableHead):
     """Ridge regressions from random features to one-hot labels, boosted by SAMME.
 
     With Z = a(X U) for a view's Gaussian U, and sample weights w that rise with the previous view's mistakes:
@@ -115,24 +116,22 @@ class Ridge(Head):
         self, state: RidgeState, features: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"], ledger: Ledger
     ) -> tuple[RidgeState, HeldOut]:
         """Learns one task, and writes each view's new moments to the ledger."""
-        features, recent = np.ascontiguousarray(features, np.float32), self._recent(state, len(labels))
-        state, weights = self._counted(state, features, labels)
-        way = schedule.resolve(
-            self.schedule, schedule.Sizes(len(labels), state.weights.shape[1], self.views), self.hosts
-        )
-        projections, algebra = (
-            self._projections(state, features.shape[1]),
-            kernels.named(self.kernels, way == "batched"),
-        )
-        problem = Problem(features, labels, len(state.counts), projections, self.activation, algebra, tiled=True)
-        ridge, evidence = self._ridge(state, problem, weights, ledger)
+        features = np.ascontiguousarray(features, np.float32)
+        recent = self._recall_errors(state, len(labels))
+        state, weights = self._count_task(state, features, labels)
+        sizes = schedule.Sizes(len(labels), state.weights.shape[1], self.views)
+        order = schedule.resolve(self.schedule, sizes, self.hosts)
+        projections = self._draw_projections(state, features.shape[1])
+        kernels = choose_kernels(self.kernels, order == "batched")
+        problem = Problem(features, labels, len(state.counts), projections, self.activation, kernels)
+        ridge, evidence = self._choose_ridge(state, problem, weights, ledger)
 
         probes = self.probes(labels)
         plan = boosting.Plan(self.views, self.shrinkage, ridge, weights, probes, self.hosts, recent)
-        (solved, held_out, fitted), alphas = boosting.learn(way, problem, plan, ledger)
+        (solved, held_out, fitted), alphas = boosting.learn(order, problem, plan, ledger)
         if not np.isfinite(solved).all():
             raise NumericalError(f"The ridge solve gave NaN at lambda {ridge:.3g}. Try a larger head.ridge.")
-        gains = self._gains(state, fitted)[..., None, :]
+        gains = self._choose_gains(state, fitted)[..., None, :]
         solved *= gains
         held_out *= gains
 
@@ -149,8 +148,21 @@ class Ridge(Head):
         return self.scorer(state)(features)
 
     def scorer(self, state: RidgeState) -> Scorer:
-        weights, alphas = _placed(state), voting_weights(state)
-        return lambda features: self._combined(self._blocks(state, weights, features), alphas, len(state.counts))
+        weights, alphas, classes = _place_weights(state), voting_weights(state), len(state.counts)
+
+        def score(features: np.ndarray) -> np.ndarray:
+            combined: list[Array] = [np.zeros((0, classes), np.float32)]
+            for rows, scores in self._score_blocks(state, weights, features):
+                combined.append(vote.combine(scores, alphas, self.combine, self.gamma)[:rows, :classes])
+            return np.concatenate(combined)
+
+        return score
+
+    def trace(self, state: RidgeState, features: jax.Array) -> Array:
+        projections = self._draw_projections(state, features.shape[1])
+        views = zip([None] * self.views if projections is None else projections, state.weights, strict=True)
+        scores = jnp.stack([xla.regress(features, matrix, weights, self.activation) for matrix, weights in views])
+        return vote.combine(scores, voting_weights(state), self.combine, self.gamma)
 
     def view_scores(
         self, state: RidgeState, features: Float[np.ndarray, "n dim"]
@@ -159,7 +171,7 @@ class Ridge(Head):
 
         Columns beyond the classes are padding too, and hold `vote.OUT`.
         """
-        return self._blocks(state, _placed(state), features)
+        return self._score_blocks(state, _place_weights(state), features)
 
     def probes(self, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " probes"]:
         return choose_probes(labels, self.seed)
@@ -170,10 +182,10 @@ class Ridge(Head):
     def footprint(self, dim: int, samples: int, classes: int) -> Footprint:
         sizes = schedule.Sizes(samples, self.width or dim, self.views)
         weights = 4 * self.views * sizes.width * classes
-        way = schedule.resolve(self.schedule, sizes, self.hosts)
-        on_devices = kernels.named(self.kernels, way == "batched") is xla
+        order = schedule.resolve(self.schedule, sizes, self.hosts)
+        on_devices = choose_kernels(self.kernels, order == "batched") is xla
         return Footprint(
-            device=schedule.device_bytes(way, sizes, dim, jax.local_device_count() * self.hosts.count) * on_devices,
+            device=schedule.device_bytes(order, sizes, dim, jax.local_device_count() * self.hosts.count) * on_devices,
             resident=weights + 4 * self.views * dim * self.width,
             memory=schedule.host_bytes(self.schedule, sizes, self.hosts)
             + 3 * weights
@@ -182,10 +194,9 @@ class Ridge(Head):
             ledger=weights + 4 * self.views * packed_size(sizes.width),
         )
 
-    def _counted(self, state: RidgeState, features: np.ndarray, labels: np.ndarray) -> tuple[RidgeState, np.ndarray]:
+    def _count_task(self, state: RidgeState, features: np.ndarray, labels: np.ndarray) -> tuple[RidgeState, np.ndarray]:
         """The state with this task in its counts and totals, and the samples' weights in the first view."""
-        classes = max(len(state.counts), int(labels.max()) + 1)
-        counts = padded(state.counts, classes) + np.bincount(labels, minlength=classes)
+        counts = add_counts(state.counts, labels)
         mass, weights = float(state.class_mass) if self.balance else 0.0, np.ones(len(labels))
         # Weights cannot be taken out of a Gram matrix, so a head that has used them goes on with them.
         if self.balance and (mass or self.procedure == "paper"):
@@ -197,16 +208,16 @@ class Ridge(Head):
         total = np.asarray(state.mean_diagonal + energy)
         return state._replace(counts=counts, class_mass=np.asarray(mass), mean_diagonal=total), weights
 
-    def _recent(self, state: RidgeState, samples: int) -> boosting.Recent | None:
+    def _recall_errors(self, state: RidgeState, samples: int) -> boosting.Recent | None:
         if self.procedure == "paper" or not len(state.counts):
             return None
         return boosting.recent(state.alphas[-1], state.counts, samples)
 
-    def _gains(self, state: RidgeState, fitted: Float[np.ndarray, "views classes"]) -> np.ndarray:
+    def _choose_gains(self, state: RidgeState, fitted: Float[np.ndarray, "views classes"]) -> np.ndarray:
         """The factors for each class's scores."""
         if state.class_mass:
             # The full gain of a few one-sample classes would cost all the others many points.
-            return class_gains(state.counts if self.procedure == "paper" else np.maximum(state.counts, 8))
+            return class_gains(state.counts if self.procedure == "paper" else np.maximum(state.counts, LEAST_COUNT))
         if self.balance:
             return equalising_gains(fitted, state.counts)
         if self.procedure == "sums" and self.views > 1 and self.shrinkage:
@@ -214,7 +225,9 @@ class Ridge(Head):
             return equalising_gains(fitted, state.counts, keep_sizes=True)
         return np.ones(len(state.counts), np.float32)
 
-    def _ridge(self, state: RidgeState, problem: Problem, weights: np.ndarray, ledger: Ledger) -> tuple[float, float]:
+    def _choose_ridge(
+        self, state: RidgeState, problem: Problem, weights: np.ndarray, ledger: Ledger
+    ) -> tuple[float, float]:
         """This task's lambda, and the number of samples behind it."""
         least = max(regulariser.floor(float(state.mean_diagonal), problem.width), 1e-8)
         gain = projection.ACTIVATIONS[self.activation].gain if self.width else 1.0
@@ -224,18 +237,18 @@ class Ridge(Head):
         if self.procedure == "sums":
             seen = int(state.counts.sum())
             total = float(state.class_mass) * problem.classes or seen
-            choice = functools.partial(regulariser.likeliest, problem, weights, ledger, seen, total)
-            return max(regulariser.agreed(choice, self.hosts), least), float(seen)
+            choice = functools.partial(regulariser.maximise_evidence, problem, weights, ledger, seen, total)
+            return max(regulariser.choose_on_leader(choice, self.hosts), least), float(seen)
         if not regulariser.can_choose(problem.labels):
             last = state.ridges[-1] if len(state.ridges) else regulariser.guess(state.mean_diagonal, problem)
             return max(last, least), evidence
         choice = functools.partial(regulariser.choose, problem, weights, least=least, gain=gain, seed=self.seed)
-        ridge = regulariser.agreed(choice, self.hosts)
+        ridge = regulariser.choose_on_leader(choice, self.hosts)
         if self.balance and evidence:  # a small task must not decide for all the classes before it
             ridge = np.exp(np.average(np.log([state.ridges[-1], ridge]), weights=[evidence, samples]))
         return max(ridge, least), evidence + samples
 
-    def _projections(self, state: RidgeState, dim: int) -> np.ndarray | None:
+    def _draw_projections(self, state: RidgeState, dim: int) -> np.ndarray | None:
         if not self.width:
             return None
         projections = projection.draw(self.seed, self.views, dim, self.width)
@@ -243,19 +256,15 @@ class Ridge(Head):
             projection.verify(projections, state.checksum)
         return projections
 
-    def _blocks(self, state: RidgeState, weights: jax.Array, features: np.ndarray) -> Iterator[tuple[int, Array]]:
+    def _score_blocks(self, state: RidgeState, weights: jax.Array, features: np.ndarray) -> Iterator[tuple[int, Array]]:
         projections = None
-        if self._projections(state, features.shape[1]) is not None:
+        if self._draw_projections(state, features.shape[1]) is not None:
             projections = projection.on_device(self.seed, self.views, features.shape[1], self.width)
         for start in range(0, len(features), ROWS):
             block = np.asarray(features[start : start + ROWS], np.float32)
             sizes = len(block), len(state.counts)
-            scores = _view_scores(padded(block, ROWS), projections, weights, *sizes, self.activation)
-            yield from _for_the_vote(len(block), scores)
-
-    def _combined(self, blocks: Iterable[tuple[int, Array]], alphas: np.ndarray, classes: int) -> np.ndarray:
-        combined = [vote.combine(scores, alphas, self.combine, self.gamma)[:rows, :classes] for rows, scores in blocks]
-        return np.concatenate([np.zeros((0, classes), np.float32), *combined])
+            scores = _score_block(padded(block, ROWS), projections, weights, *sizes, self.activation)
+            yield from _split_for_vote(len(block), scores)
 
 
 def voting_weights(state: RidgeState) -> Float[np.ndarray, " views"]:
@@ -264,11 +273,11 @@ def voting_weights(state: RidgeState) -> Float[np.ndarray, " views"]:
     return alphas if alphas.any() else np.ones_like(alphas)
 
 
-def _placed(state: RidgeState) -> Float[jax.Array, "views width columns"]:
+def _place_weights(state: RidgeState) -> Float[jax.Array, "views width columns"]:
     return jax.device_put(padded(state.weights, bucket(len(state.counts), xla.LANES), axis=-1))
 
 
-def _for_the_vote(samples: int, scores: jax.Array) -> list[tuple[int, Array]]:
+def _split_for_vote(samples: int, scores: jax.Array) -> list[tuple[int, Array]]:
     """A CPU votes on a few rows at a time, which stay in its cache, and skips those that are all padding."""
     if not devices.on_cpu():
         return [(samples, scores)]
@@ -277,20 +286,21 @@ def _for_the_vote(samples: int, scores: jax.Array) -> list[tuple[int, Array]]:
 
 
 @functools.partial(jax.jit, static_argnames="activation")
-def _view_scores(
+def _score_block(
     features: jax.Array, projections: jax.Array | None, weights: jax.Array, samples: int, classes: int, activation: str
 ) -> jax.Array:
     """One program for any number of samples up to `ROWS`, and of classes up to the weights' columns."""
 
-    def of_first(rows: int) -> jax.Array:
-        def one_view(view: tuple[jax.Array | None, jax.Array]) -> jax.Array:
-            (u, w), x = view, features[:rows]
-            return xla.matmul(x if u is None else projection.ACTIVATIONS[activation].function(xla.matmul(x, u)), w)
-
-        return jnp.pad(jax.lax.map(one_view, (projections, weights)), [(0, 0), (0, len(features) - rows), (0, 0)])
+    def score_first_rows(rows: int) -> jax.Array:
+        scores = jax.lax.map(
+            lambda view: xla.regress(features[:rows], view[0], view[1], activation), (projections, weights)
+        )
+        return jnp.pad(scores, [(0, 0), (0, len(features) - rows), (0, 0)])
 
     sizes = [*(rows for rows in CPU_ROWS if rows < len(features) and devices.on_cpu()), len(features)]
-    scores = jax.lax.switch(jnp.sum(samples > np.array(sizes)), [functools.partial(of_first, rows) for rows in sizes])
+    scores = jax.lax.switch(
+        jnp.sum(samples > np.array(sizes)), [functools.partial(score_first_rows, rows) for rows in sizes]
+    )
     # A row of padding keeps one class. If all tied there, it would be the vote's worst case.
     running = jnp.where(jnp.arange(len(features)) < samples, classes, 1)
     return jnp.where(jnp.arange(weights.shape[-1]) < running[:, None], scores, vote.OUT)

@@ -27,13 +27,15 @@ def floor(mean_diagonal: float, width: int) -> float:
     return float(rounding_floor(width) * mean_diagonal)
 
 
-def agreed(choice: Callable[[], float], hosts: Hosts) -> float:
+def choose_on_leader(choice: Callable[[], float], hosts: Hosts) -> float:
     """Returns the lambda that the leading host chooses. It owns the first view, which decides."""
     ridge = choice() if hosts.leads else 0.0
     return ridge if hosts.count == 1 else float(hosts.broadcast(np.float32(ridge)))
 
 
-def likeliest(problem: Problem, weights: Float[np.ndarray, " n"], ledger: Ledger, samples: int, total: float) -> float:
+def maximise_evidence(
+    problem: Problem, weights: Float[np.ndarray, " n"], ledger: Ledger, samples: int, total: float
+) -> float:
     """Returns the lambda under which all labels so far are likeliest. It needs only the first view's sums.
 
     Ridge regression is the posterior mean under Gaussian weights and noise. With both integrated out (MacKay,
@@ -51,8 +53,9 @@ def likeliest(problem: Problem, weights: Float[np.ndarray, " n"], ledger: Ledger
         samples: N, this task included.
         total: Y'Y, the total weight of all samples, or a lower bound of it.
     """
-    gram, cross = _corner(problem, weights, ledger)
-    if not 0 < (trace := gram.trace(dtype=np.float64)) < np.inf:
+    gram, cross = _accumulate_corner(problem, weights, ledger)
+    trace = gram.trace(dtype=np.float64)
+    if not 0 < trace < np.inf:
         return 0.0
     spectrum, basis = scipy.linalg.eigh(gram / np.float32(trace), driver="evd")
     rotated = blas.matmul(basis.T[None], cross[None])[0].astype(np.float64) / np.sqrt(trace)
@@ -83,24 +86,24 @@ def can_choose(labels: Int[np.ndarray, " n"]) -> bool:
 def choose(problem: Problem, weights: Float[np.ndarray, " n"], *, least: float, gain: float, seed: int) -> float:
     """Returns RanPAC's lambda: that of the least squared error on a fifth of the task, after fitting the rest."""
     present, labels = np.unique(problem.labels, return_inverse=True)
-    fit, rest = (
-        Group(
-            dataclasses.replace(problem, features=problem.features[rows], labels=labels[rows], classes=len(present)),
-            [0],
-            weights[None, rows],
-        )
-        for rows in split(len(labels), seed)
-    )
-    predict = (_dual if max(len(fit.problem.labels), fit.tiling.rows) < problem.width else _primal)(fit, rest)
+    alone = dataclasses.replace(problem, labels=labels, classes=len(present))
+    fit, rest = (select_rows(alone, weights, rows) for rows in split(len(labels), seed))
+    predict = (_fit_dual if max(len(fit.problem.labels), fit.tiling.rows) < problem.width else _fit_primal)(fit, rest)
     # Features on a very large scale push the floor past the grid; it then goes on in steps of ten.
     grid = gain**2 * GRID
     grid = np.append(grid, grid[-1] * 10.0 ** np.arange(1, np.log10(max(least, 1) / grid[-1]) + 4))
     candidates = grid[grid >= least]
-    errors = [np.square(predict(ridge) - _targets(rest)).mean() for ridge in candidates]
+    errors = [np.square(predict(ridge) - _weigh_targets(rest)).mean() for ridge in candidates]
     return float(candidates[np.argmin(np.nan_to_num(errors, nan=np.inf))])
 
 
-def _corner(problem: Problem, weights: np.ndarray, ledger: Ledger) -> tuple[np.ndarray, np.ndarray]:
+def select_rows(problem: Problem, weights: Float[np.ndarray, " n"], rows: np.ndarray) -> Group:
+    """Returns the first view on some of a task's samples."""
+    part = dataclasses.replace(problem, features=problem.features[rows], labels=problem.labels[rows])
+    return Group(part, [0], weights[None, rows])
+
+
+def _accumulate_corner(problem: Problem, weights: np.ndarray, ledger: Ledger) -> tuple[np.ndarray, np.ndarray]:
     """G and C of the first view's first features, with the task added."""
     width, moments = min(problem.width, CORNER), ledger.get(0)
     if problem.projections is None:
@@ -112,29 +115,29 @@ def _corner(problem: Problem, weights: np.ndarray, ledger: Ledger) -> tuple[np.n
     return grams[0], cross[0]
 
 
-def _dual(fit: Group, rest: Group) -> Callable[[float], np.ndarray]:
+def _fit_dual(fit: Group, rest: Group) -> Callable[[float], np.ndarray]:
     """Z (Z'Z + lambda I)^-1 Z'Y through the smaller system ZZ' + lambda I."""
-    kernels, tiles, targets = fit.kernels, [z.mT for _, z in fit.chunks()], _targets(fit)[0]
+    kernels, tiles, targets = fit.kernels, [z.mT for _, z in fit.chunks()], _weigh_targets(fit)[0]
     products = dual.inner_products(kernels, tiles)
     zeros = fit.tiling.columns(np.zeros((1, fit.problem.width, fit.problem.classes)))
 
     def predict(ridge: float) -> np.ndarray:
         solved = dual.solve(fit.tiling, products, fit.slices, np.full(len(targets), ridge), targets)
         parts = [coefficients.map(kernels.matmul, tile) for coefficients, tile in zip(solved, tiles, strict=True)]
-        return _scores(rest, functools.reduce(Columns.plus, parts, zeros))
+        return _predict(rest, functools.reduce(Columns.add, parts, zeros))
 
     return predict
 
 
-def _primal(fit: Group, rest: Group) -> Callable[[float], np.ndarray]:
+def _fit_primal(fit: Group, rest: Group) -> Callable[[float], np.ndarray]:
     kernels, (gram, cross) = fit.kernels, fit.accumulate({})
     sides = fit.tiling.columns(cross)
-    return lambda ridge: _scores(rest, sides.map(kernels.solve, kernels.factorise(gram.copy(), float(ridge))))
+    return lambda ridge: _predict(rest, sides.map(kernels.solve, kernels.factorise(gram.copy(), float(ridge))))
 
 
-def _scores(group: Group, weights: Columns) -> np.ndarray:
+def _predict(group: Group, weights: Columns) -> np.ndarray:
     return np.concatenate(list(group.scores(weights)), axis=1)
 
 
-def _targets(group: Group) -> np.ndarray:
-    return group.roots[..., None] * group.problem.targets()
+def _weigh_targets(group: Group) -> np.ndarray:
+    return group.root_weights[..., None] * group.problem.targets()

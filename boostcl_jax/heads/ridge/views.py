@@ -1,4 +1,4 @@
-"""Weighted ridge regression for a group of views on one task."""
+"""Weighted ridge regression for a group of views on one task. A view is one random projection Z of the features."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from boostcl_jax.heads.kernels import Kernels, Stack, pack, unpacked
+from boostcl_jax.heads.kernels import Kernels, Stack, pack, unpack
 from boostcl_jax.heads.tiling import Columns, Tiling
 from boostcl_jax.runtime.arrays import padded
 from boostcl_jax.runtime.context import Ledger, Moments
@@ -16,11 +16,11 @@ CHUNK = 5120  # rows of Z that exist at once, so that memory does not grow with 
 
 
 class Fit(NamedTuple):
-    """One view after a task."""
+    """The regression of one view, after a task."""
 
     weights: Float[np.ndarray, "width classes"]
     held_out: Float[np.ndarray, "probes classes"]  # leave-one-out scores of the problem's probes
-    fitted: Float[np.ndarray, " classes"] = np.zeros(0)  # diag(C'W): each class's summed score on its own samples
+    fitted: Float[np.ndarray, " classes"]  # diag(C'W): each class's summed score on its own samples
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,11 @@ class Problem:
     projections: Float[np.ndarray, "views dim width"] | None
     activation: str
     kernels: Kernels
-    tiled: bool = False  # whether XLA gets its samples and classes in tiles of one shape
 
     @property
     def tiling(self) -> Tiling:
         """How its samples and classes are cut."""
-        return Tiling.of(self.kernels) if self.tiled else Tiling(self.kernels)
+        return Tiling.of(self.kernels)
 
     @property
     def width(self) -> int:
@@ -53,33 +52,29 @@ class Problem:
 class Group:
     """Some views of a problem, with their samples weighted: G = Z' diag(w) Z and C = Z' diag(w) Y.
 
-    Rows of Z carry the square root of their weight, which turns the first into a plain Z'Z. If the problem is
-    tiled, rows of zeros follow them.
+    Rows of Z carry the square root of their weight, which turns the first into a plain Z'Z. In a tile, rows
+    of zeros follow them.
     """
 
     def __init__(self, problem: Problem, views: Sequence[int], weights: Float[np.ndarray, "views n"]) -> None:
         self.problem, self.views, self.kernels = problem, views, problem.kernels
-        self.roots = np.sqrt(weights, dtype=np.float32)
+        self.root_weights = np.sqrt(weights, dtype=np.float32)
         self.projections = None
         if problem.projections is not None:
             chosen = slice(views[0], views[0] + 1) if len(views) == 1 else list(views)  # a slice is no copy
             self.projections = self.kernels.place(problem.projections[chosen])
         self.tiling, samples = problem.tiling, len(problem.labels)
         self.slices = self.tiling.slices(samples, CHUNK)
-        self._kept = [self._project(rows) for rows in self.slices] if samples <= CHUNK else None
-
-    def z(self, rows: np.ndarray | slice = slice(None)) -> Stack:
-        """Returns some rows of each view's Z, which must fit in a tile if there are tiles."""
-        return self._project(rows) if self._kept is None or self.tiling.rows else self._kept[0][:, rows]
+        self._cached_z = [self._project(rows) for rows in self.slices] if samples <= CHUNK else None
 
     def chunks(self) -> Iterator[tuple[slice, Stack]]:
         """Yields all of Z, a bounded number of rows at a time."""
-        return zip(self.slices, self._kept or map(self._project, self.slices), strict=True)
+        return zip(self.slices, self._cached_z or map(self._project, self.slices), strict=True)
 
     def scores(self, weights: Columns) -> Iterator[Float[np.ndarray, "views rows classes"]]:
         """Yields Z W, chunk by chunk."""
         for rows, z in self.chunks():
-            yield weights.map(self.kernels.matmul, z).gathered()[:, : rows.stop - rows.start]
+            yield weights.map(self.kernels.matmul, z).gather()[:, : rows.stop - rows.start]
 
     def recall(self, ledger: Ledger) -> tuple[Stack, Float[np.ndarray, "views width classes"]]:
         """Returns G and C from the ledger, and zeros for a view that it does not hold."""
@@ -87,12 +82,13 @@ class Group:
         grams = np.zeros((len(self.views), width, width), np.float32)
         cross = np.zeros((len(self.views), width, classes), np.float32)
         for slot, view in enumerate(self.views):
-            if (moments := ledger.get(view)) is not None:
+            moments = ledger.get(view)
+            if moments is not None:
                 cross[slot] = padded(moments.cross, classes, axis=1)
                 if len(grams) == 1:  # a lone matrix is not copied
-                    grams = unpacked(moments.gram, width)[None]
+                    grams = unpack(moments.gram, width)[None]
                 else:
-                    grams[slot] = unpacked(moments.gram, width)
+                    grams[slot] = unpack(moments.gram, width)
         return self.kernels.place(grams), cross
 
     def accumulate(self, ledger: Ledger) -> tuple[Stack, Float[np.ndarray, "views width classes"]]:
@@ -101,33 +97,23 @@ class Group:
         present = np.unique(self.problem.labels)
         for rows, z in self.chunks():
             grams = self.kernels.add_gram(grams, z)
-            targets = np.equal.outer(self.problem.labels[rows], present) * self.roots[:, rows, None]
-            sums = self.tiling.columns(self.tiling.filled(targets, 1)).map(self.kernels.matmul, z.mT)
-            cross[..., present] += sums.gathered()
+            targets = np.equal.outer(self.problem.labels[rows], present) * self.root_weights[:, rows, None]
+            sums = self.tiling.columns(self.tiling.pad(targets, 1)).map(self.kernels.matmul, z.mT)
+            cross[..., present] += sums.gather()
         return grams, cross
 
-    def record(self, grams: Stack, cross: Float[np.ndarray, "views width classes"], ledger: Ledger) -> None:
-        """Writes G and C to the ledger, once for a view that the group repeats."""
-        for view, slot in {view: slot for slot, view in enumerate(self.views)}.items():
-            ledger[view] = Moments(pack(_on_host(grams, slot)), cross[slot])
-
-    def solve(
-        self, grams: Stack, cross: Float[np.ndarray, "views width classes"], ridge: float, probes: Int[np.ndarray, " p"]
-    ) -> dict[int, Fit]:
-        """Returns each view's W = (G + ridge I)^-1 C, from sums that include this task. It consumes `grams`."""
+    def learn(self, ledger: Ledger, ridge: float, probes: Int[np.ndarray, " probes"]) -> dict[int, Fit]:
+        """Adds the task to the ledger's G and C, and returns each view's W = (G + ridge I)^-1 C."""
+        grams, cross = self.accumulate(ledger)
+        for view, slot in {view: slot for slot, view in enumerate(self.views)}.items():  # a repeated view only once
+            ledger[view] = Moments(pack(_fetch_view(grams, slot)), cross[slot])
         factors = self.kernels.factorise(grams, float(ridge))  # a NumPy scalar would be compiled for separately
         placed = self.tiling.columns(cross).map(self.kernels.solve, factors)
-        weights = placed.gathered()
+        weights = placed.gather()
         held_out = [self._leave_one_out(factors, placed, probes[rows]) for rows in self.tiling.slices(len(probes))]
         fitted = np.einsum("vwc,vwc->vc", cross, weights)
         fits = map(Fit, weights, np.concatenate([weights[:, :0], *held_out], axis=1), fitted)
         return dict(zip(self.views, fits, strict=True))
-
-    def learn(self, ledger: Ledger, ridge: float, probes: Int[np.ndarray, " probes"]) -> dict[int, Fit]:
-        """Adds the task to the ledger's sums, and solves from them."""
-        sums = self.accumulate(ledger)
-        self.record(*sums, ledger)
-        return self.solve(*sums, ridge, probes)
 
     def mistakes(self, weights: Float[np.ndarray, "views width classes"]) -> Bool[np.ndarray, "views n"]:
         """Returns which of the task's samples each view gets wrong under these weights W."""
@@ -136,18 +122,19 @@ class Group:
 
     def _leave_one_out(self, factors: Stack, weights: Columns, rows: np.ndarray) -> np.ndarray:
         """A sample's residual divided by one minus its leverage is its residual had it been left out."""
-        z, targets = self.z(rows), self.problem.targets(rows)
-        scores = weights.map(self.kernels.matmul, z).gathered()[:, : len(rows)] / self.roots[:, rows, None]
+        z = self._project(rows) if self._cached_z is None or self.tiling.rows else self._cached_z[0][:, rows]
+        targets = self.problem.targets(rows)
+        scores = weights.map(self.kernels.matmul, z).gather()[:, : len(rows)] / self.root_weights[:, rows, None]
         leverage = np.square(np.asarray(self.kernels.whiten(factors, z.mT))[..., : len(rows)]).sum(axis=1)
         return targets - (targets - scores) / np.maximum(1 - leverage, 1e-6)[..., None]
 
     def _project(self, rows: np.ndarray | slice) -> Stack:
-        features = self.tiling.filled(self.problem.features[rows], 0)
-        scale = self.kernels.place(self.tiling.filled(self.roots[:, rows], 1))
+        features = self.tiling.pad(self.problem.features[rows], 0)
+        scale = self.kernels.place(self.tiling.pad(self.root_weights[:, rows], 1))
         return self.kernels.project(features, self.projections, self.problem.activation, scale)
 
 
-def _on_host(stack: Stack, slot: int) -> np.ndarray:
+def _fetch_view(stack: Stack, slot: int) -> np.ndarray:
     """One view's matrix, fetched from its own device. Indexing a sharded array would send it to all."""
     if isinstance(stack, np.ndarray):
         return stack[slot]

@@ -15,21 +15,23 @@ _BLOCK = 15  # views whose subset sums are held at once
 
 def combine(
     scores: Float[Array, "views n classes"], alphas: Float[np.ndarray, " views"], rule: str, gamma: float
-) -> Float[np.ndarray, "n classes"]:
-    """Returns the alpha-weighted mean of the views' scores, ranked by a rule.
+) -> Float[Array, "n classes"]:
+    """Returns the alpha-weighted mean of the views' scores, ranked by a rule. JAX can trace it for one sample.
 
     Where a vote picks another class than the mean does, the two trade scores, so that the ranking follows the vote and
     stays on the scale of the mean.
     """
-    mean = np.array(_weighted_mean(scores, alphas))
+    traced = isinstance(scores, jax.core.Tracer)
+    mean = _weighted_mean(scores, alphas) if traced else np.asarray(_weighted_mean(scores, alphas))
     if rule == "sum" or len(alphas) == 1:
         return mean
-    winners = subset_vote(scores, alphas, gamma) if rule == "vote" else np.asarray(hard_vote(scores, alphas))
-    rows = np.flatnonzero(winners != mean.argmax(axis=1))
-    best = mean[rows].max(axis=1)
-    mean[rows, mean[rows].argmax(axis=1)] = mean[rows, winners[rows]]
-    mean[rows, winners[rows]] = best + 1e-6 * (1 + np.abs(best))
-    return mean
+    if rule == "adaboost":
+        winners = hard_vote(scores, alphas)
+    elif traced:
+        winners = _vote_exhaustively(scores, alphas, gamma)
+    else:
+        winners = subset_vote(scores, alphas, gamma)
+    return _promote(mean, winners)
 
 
 @jax.jit
@@ -52,13 +54,43 @@ def subset_vote(
         scores = np.asarray(scores)
         for row in np.flatnonzero(~settled):
             views, classes = np.flatnonzero(voters[:, row]), np.flatnonzero(rivals[row])
-            leaders[row] = classes[_count(alphas[views, None] * scores[views, row][:, classes])]
+            leaders[row] = classes[_count_votes(alphas[views, None] * scores[views, row][:, classes])]
     return leaders
 
 
 @jax.jit
 def _weighted_mean(scores: Array, alphas: Array) -> jax.Array:
     return jnp.sum(scores * (alphas / alphas.sum())[:, None, None], axis=0)
+
+
+def _promote(mean: Float[Array, "n classes"], winners: Int[Array, " n"]) -> Array:
+    """Swaps each row's best score with its winner's, and raises the winner clear of a tie."""
+    xp, classes = mean.__array_namespace__(), np.arange(mean.shape[1])
+    won, led = classes == xp.asarray(winners)[:, None], classes == mean.argmax(axis=1)[:, None]
+    best, winning = mean.max(axis=1, keepdims=True), xp.where(won, mean, 0).sum(axis=1, keepdims=True)
+    return xp.where(led, winning, xp.where(won, best + 1e-6 * (1 + abs(best)), mean))
+
+
+def _find_voters(scores: Array, alphas: Array, gamma: float | Array) -> Bool[jax.Array, "views n"]:
+    able = (alphas > 0)[:, None]
+    confident = able & (scores.max(-1) >= gamma)
+    return jnp.logical_or(confident, able & ~confident.any(0))
+
+
+def _vote_exhaustively(scores: Float[Array, "views 1 classes"], alphas: np.ndarray, gamma: float) -> jax.Array:
+    """`subset_vote` in shapes that do not depend on the scores: unless all voters agree, it tries every subset."""
+    voting, scores = _find_voters(scores, alphas, gamma)[:, 0].astype(jnp.float32), scores[:, 0]
+    weighted = scores * (voting * alphas)[:, None]
+    total = weighted.sum(axis=0)
+
+    def count_votes() -> jax.Array:
+        subsets = np.float32(np.arange(1, 2 ** len(alphas))[:, None] >> np.arange(len(alphas)) & 1)
+        only_voters = (subsets @ (1 - voting) < 0.5).astype(jnp.float32)
+        votes = only_voters @ jax.nn.one_hot((subsets @ weighted).argmax(axis=1), len(total))
+        return jnp.where(votes == votes.max(), total, -jnp.inf).argmax()
+
+    dissent = voting @ (scores.argmax(axis=1) != total.argmax()).astype(jnp.float32)
+    return jax.lax.cond(dissent > 0, count_votes, total.argmax)[None]
 
 
 @jax.jit
@@ -72,9 +104,7 @@ def _screen(
     up to less than half, the leader has a majority. So it has against a single rival, since of each
     subset and its complement it wins at least one.
     """
-    able = (alphas > 0)[:, None]
-    confident = able & (scores.max(-1) >= gamma)
-    voters = jnp.where(confident.any(0), confident, able)
+    voters = _find_voters(scores, alphas, gamma)
     weighted = scores * (voters * alphas[:, None])[..., None]
     leaders = weighted.sum(0).argmax(-1)
     margins = jnp.take_along_axis(weighted, leaders[None, :, None], axis=-1) - weighted
@@ -86,7 +116,7 @@ def _screen(
     return leaders, unopposed | (jnp.sum(losses * rivals, -1) < 0.499), voters, rivals | leading
 
 
-def _count(weighted: Float[np.ndarray, "views classes"]) -> int:
+def _count_votes(weighted: Float[np.ndarray, "views classes"]) -> int:
     """The winner of one sample's vote, by going through the subsets."""
     beaten = (weighted[:, :, None] > weighted[:, None, :]).all(axis=0).any(axis=0)
     classes = np.flatnonzero(~beaten)

@@ -1,7 +1,7 @@
-"""Which of several solutions will tell unseen samples apart best, by the sums alone.
+"""Chooses among solutions of the same sums, by the mistakes that each is expected to make on unseen samples.
 
 Held-back samples would show only the latest task's classes. The sums show every class, and say how an unseen sample
-will score, with the two corrections that `confidence` describes.
+will score, with the two corrections that `discriminant.confidence` describes.
 """
 
 from collections.abc import Iterator
@@ -13,30 +13,33 @@ from boostcl_jax.heads.discriminant.solution import Solution
 from boostcl_jax.heads.discriminant.sums import Sums
 
 TAILS = 1.3  # widens the scores' noise, whose tails are heavier than a normal's
-CLEARLY = 0.9  # of the first solution's mistakes. On validation images, a nearer rival could be the worse one
+MARGIN = 0.9  # a rival must expect under this share of the first's mistakes; a closer one could be the worse in truth
 
 
-def best(solutions: Iterator[Solution], sums: Sums) -> Solution:
+def choose_solution(solutions: Iterator[Solution], sums: Sums) -> Solution:
     """Returns the solution with the fewest expected mistakes, but the first unless another is clearly better."""
-    chosen, bar = next(solutions), None
-    if len(sums.counts) < 2 or sums.freedom < len(sums.counts) or chosen.fitted < 1:  # the last: mere copies
+    chosen, to_beat = next(solutions), None
+    only_copies = chosen.effective_dimension < 1
+    if len(sums.counts) < 2 or sums.freedom < len(sums.counts) or only_copies:
         return chosen
-    for other in solutions:
-        if bar is None:  # a lone solution needs no estimate
-            bar = log_mistakes(chosen, sums) + np.log(CLEARLY)
-        if (mistakes := log_mistakes(other, sums)) < bar:
-            chosen, bar = other, mistakes
+    for rival in solutions:
+        if to_beat is None:  # a lone solution needs no estimate
+            to_beat = log_mistakes(chosen, sums) + np.log(MARGIN)
+        mistakes = log_mistakes(rival, sums)
+        if mistakes < to_beat:
+            chosen, to_beat = rival, mistakes
     return chosen
 
 
 def log_mistakes(solution: Solution, sums: Sums) -> float:
     """Returns the log of the number of wrong classes that outscore an unseen sample's own, in the mean over classes."""
-    lengths, classes, share = solution.lengths, len(sums.counts), solution.fitted / sums.freedom
+    lengths, classes = solution.lengths, len(sums.counts)
+    fitted_share = solution.effective_dimension / sums.freedom
     directions, same = solution.directions / lengths, np.eye(classes, dtype=bool)
-    errors = share / (1 - share) * (same - 1 / classes) / np.maximum(sums.counts, 1)[:, None]
+    errors = fitted_share / (1 - fitted_share) * (same - 1 / classes) / np.maximum(sums.counts, 1)[:, None]
     means = (solution.products - errors) / lengths  # of each class's samples, in each class's score
     scatter = solution.products / np.outer(lengths, lengths) - directions.T @ (solution.penalty[:, None] * directions)
-    covariance = scatter / sums.freedom / (1 - share) ** 2
+    covariance = scatter / sums.freedom / (1 - fitted_share) ** 2  # of the scores
     margins = means.diagonal()[:, None] - means
     variances = covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance
     chances = scipy.special.log_ndtr(-margins / (TAILS * np.sqrt(np.maximum(variances, 1e-30))))

@@ -1,0 +1,121 @@
+"""Wraps the linear discriminant, and corrects its sums before each task for what that task did to the backbone."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from boostcl_jax.heads.discriminant import Discriminant, LdaState, Sums
+from boostcl_jax.heads.discriminant.solution import Solution
+from boostcl_jax.heads.drift import affine, choice, old_classes
+from boostcl_jax.heads.drift.step import Step, measure_drift
+from boostcl_jax.heads.kernels import packed_size
+from boostcl_jax.heads.protocol import Earlier, FollowingHead, Footprint, HeldOut, Scorer, TraceableHead
+from boostcl_jax.heads.sampling import add_counts
+from boostcl_jax.runtime.arrays import Array, padded
+from boostcl_jax.runtime.context import Ledger
+
+
+class DriftMemory(NamedTuple):
+    """What `old_classes` keeps of each class. The fields' names are those in stored models."""
+
+    blur: Float[np.ndarray, " rows"]  # its squared drift
+    headings: Float[np.ndarray, "rows width"]  # its velocity
+
+
+class DriftState(NamedTuple):
+    """The fields of an `LdaState`, and the memory of the drift."""
+
+    weights: Float[np.ndarray, "width classes"]
+    centre: Float[np.ndarray, " width"]
+    scale: Float[np.ndarray, ""]
+    counts: Int[np.ndarray, " classes"]
+    dropped: Int[np.ndarray, ""]
+    checksum: Float[np.ndarray, " 1"]
+    memory: DriftMemory
+
+    @property
+    def lda(self) -> LdaState:
+        """The discriminant's own state."""
+        return LdaState(*self[:-1])
+
+
+@dataclass(frozen=True)
+class DriftingDiscriminant(FollowingHead, TraceableHead):
+    """A linear discriminant that stays right about old classes, whose images are gone, while their features drift.
+
+    Attributes:
+        lda: The discriminant, which keeps the sums and predicts.
+        other_weights: What the last tap may weigh instead of `lda.last_weight`. The sums choose, at a solve for each.
+    """
+
+    output: ClassVar[Literal["scores", "probabilities", "logits"]] = "logits"
+
+    lda: Discriminant
+    other_weights: tuple[float, ...] = ()
+
+    def init(self, dim: int) -> DriftState:
+        state = self.lda.init(dim)
+        return DriftState(*state, DriftMemory(np.zeros(0, np.float32), np.zeros((0, len(state.centre)), np.float32)))
+
+    def follow(
+        self,
+        state: DriftState,
+        features: Float[np.ndarray, "n dim"],
+        labels: Int[np.ndarray, " n"],
+        ledger: Ledger,
+        earlier: Earlier | None,
+    ) -> tuple[DriftState, HeldOut]:
+        lda, known, counts = self.lda, len(state.counts), add_counts(state.counts, labels)
+        lda.check_projection(state.lda)
+        step = self._observe_step(earlier, features, labels) if earlier else None
+        squared_drift, velocities = state.memory
+        if step:
+            velocities = old_classes.update_velocities(velocities, step, max(known, int(step.labels.max()) + 1))
+            squared_drift = padded(padded(squared_drift, known) + step.size**2, len(velocities))
+        squared_drift = old_classes.dilute_drift(squared_drift, state.counts, counts)
+
+        if lda.hosts.leads:
+            sums = lda.recall(state.lda, ledger)
+            if step:
+                sizes = [part.size for part in lda.parts(len(state.centre))]
+                sums = affine.map_sums(sums, step, sizes, affine.choose_ridge(step.labels))
+                sums = affine.add_noise(sums, step)
+                sums = old_classes.extrapolate_means(sums, state.memory.headings, step)
+            sums = lda.add(sums, lda.summed(features, labels))
+            gains = old_classes.score_gains(squared_drift, len(counts))
+            solved, held_out = lda.finish_update(sums, self.choose_directions(sums), features, labels, ledger, gains)
+        else:
+            solved, held_out = lda.receive_update(state.lda, labels)
+        return DriftState(*solved, DriftMemory(squared_drift, velocities)), held_out
+
+    def choose_directions(self, sums: Sums) -> Solution:
+        """Returns the solution under the best weight of the last tap. A lone tap has nothing to be weighed against."""
+        rivals = [replace(self.lda, last_weight=weight) for weight in self.other_weights if self.lda.taps > 1]
+        with np.errstate(invalid="ignore", over="ignore"):  # the discriminant reports a NaN
+            return choice.choose_solution((lda.find_directions(sums) for lda in [self.lda, *rivals]), sums)
+
+    def apply(self, state: DriftState, features: Float[np.ndarray, "n dim"]) -> Float[np.ndarray, "n classes"]:
+        return self.lda.apply(state.lda, features)
+
+    def scorer(self, state: DriftState) -> Scorer:
+        return self.lda.scorer(state.lda)
+
+    def trace(self, state: DriftState, features: jax.Array) -> Array:
+        return self.lda.trace(state.lda, features)
+
+    def probes(self, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        return self.lda.probes(labels)
+
+    def footprint(self, dim: int, samples: int, classes: int) -> Footprint:
+        plain = self.lda.footprint(dim, samples, classes)
+        choosing = 8 * packed_size(dim + self.lda.width) + 100 * classes**2 if self.other_weights else 0
+        return plain._replace(memory=plain.memory + choosing, device=plain.device + choosing if plain.device else 0)
+
+    def _observe_step(self, earlier: Earlier, features: np.ndarray, labels: np.ndarray) -> Step:
+        before, after, labels = earlier.features, features[earlier.rows], labels[earlier.rows]
+        size = measure_drift(after - before, before, labels, before.shape[1] // self.lda.taps)
+        before, after = (np.vstack([z for _, z in self.lda.expand(one)]) for one in (before, after))
+        return Step(before, after, labels, size)
