@@ -1,4 +1,3 @@
-import copy
 import datetime
 import enum
 import io
@@ -229,7 +228,7 @@ def test_an_empty_classifier_takes_over_another_and_forgets_its_way_back():
 def test_impossible_corrections_are_refused_by_name_and_change_nothing():
     features, labels = blobs(20, 2)
     head = order_free().fit(features, labels)
-    untouched = copy.copy(head)
+    untouched = dict(vars(head))
     for correct, message in [
         (lambda: head.forget(features[:1], [7]), "class 7"),
         (lambda: head.forget(features, 0 * labels), "holds 10 samples, so 20"),
@@ -243,7 +242,7 @@ def test_impossible_corrections_are_refused_by_name_and_change_nothing():
     ]:
         with pytest.raises(UserError, match=message):
             correct()
-    assert all(vars(head)[name] is value for name, value in vars(untouched).items())
+    assert all(vars(head)[name] is value for name, value in untouched.items())
 
 
 @pytest.fixture(scope="module")

@@ -131,8 +131,13 @@ class Discriminant(AdditiveHead, TraceableHead):
         matrix, classes = self.check_projection(state), len(state.counts)
 
         def score_in_numpy(features: np.ndarray) -> np.ndarray:
-            chunks = np.split(np.asarray(features, np.float32), range(CHUNK, len(features), CHUNK))
-            return np.concatenate([_logits(x, matrix, state.centre, state.weights, state.scale) for x in chunks])
+            scores = np.zeros((len(features), classes), np.float32)
+            for start in range(0, len(features), CHUNK):
+                chunk = np.asarray(features[start : start + CHUNK], np.float32)
+                rows = padded(chunk, max(len(chunk), 2))  # NumPy rounds a lone row's product differently
+                logits = _logits(rows, matrix, state.centre, state.weights, state.scale)
+                scores[start : start + CHUNK] = logits[: len(chunk)]
+            return scores
 
         if self._kernels is not xla:  # nothing is compiled, so a first answer comes sooner
             return score_in_numpy
