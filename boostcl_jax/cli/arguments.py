@@ -2,14 +2,14 @@
 
 import argparse
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from boostcl_jax import __version__
+from boostcl_jax.cli.overrides import PREFIX, split_overrides
 from boostcl_jax.errors import UserError
 
-_OVERRIDE = "--config."
-_OVERRIDES = "Any config key can be set with --config.KEY=VALUE, such as --config.head.width=4000."
+_CONFIG_HELP = "Any config key can be set with --config.KEY=VALUE, such as --config.head.width=4000."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -19,14 +19,13 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Returns the arguments, with `--config.KEY=VALUE` flags gathered in `overrides`."""
-    rest, overrides = _split_overrides(argv)
-    parser = _parser()
-    arguments, unknown = parser.parse_known_args(rest)
+    overrides, rest = split_overrides(argv)
+    arguments, unknown = _build_parser().parse_known_args(rest)
     if undashed := [word for word in unknown if "=" in word and not word.startswith("--")]:
         setting = undashed[0].lstrip("-").removeprefix("config.")
         raise UserError(f"{undashed[0]} is not a flag. Write --config.{setting}.")
     if unknown or (overrides and arguments.command not in ("train", "learn", "doctor", "bench")):
-        extra = unknown or [_OVERRIDE + key for key in overrides]
+        extra = unknown or [PREFIX + key for key in overrides]
         raise UserError(
             f"`{arguments.command}` does not take {' '.join(extra)}. See `boostcl {arguments.command} --help`."
         )
@@ -36,51 +35,60 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _parser() -> argparse.ArgumentParser:
+def call_with(arguments: argparse.Namespace, function: Callable[..., Any], *first: Any) -> Any:
+    """Calls a function with `first`, and with each argument that is named like one of its other parameters."""
+    import inspect  # which `--help` need not wait for
+
+    names = list(inspect.signature(function).parameters)[len(first) :]
+    return function(*first, **{name: getattr(arguments, name) for name in names if hasattr(arguments, name)})
+
+
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="boostcl", description="Teach an image classifier new classes without forgetting the old.")
     parser.add_argument("--version", action="version", version=f"boostcl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, handler: str, summary: str, *positional: str, **extra: Any) -> argparse.ArgumentParser:
+    def command(name: str, module: str, summary: str, *positional: str, **extra: Any) -> argparse.ArgumentParser:
+        """Adds a command, which the function of its name in `boostcl_jax.cli.MODULE` runs."""
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, **extra)
-        sub.set_defaults(handler=handler)
+        sub.set_defaults(module=module, verbose=True)
         for argument in positional:
             sub.add_argument(argument, metavar=argument.upper())
         return sub
 
-    train = command("train", "train:train", "Run a benchmark task by task, or resume it.", epilog=_OVERRIDES)
+    train = command("train", "train", "Run a benchmark task by task, or resume it.", epilog=_CONFIG_HELP)
     train.add_argument("--config", required=True, metavar="CONFIG[:METHOD]", help="a .py file or a shipped name")
     train.add_argument("--workdir", metavar="DIR", help="a folder or a gs:// path (default: runs/CONFIG-METHOD)")
     train.add_argument("--reuse", metavar="DIR", help="share training and features with other runs that name DIR")
 
-    doctor = command("doctor", "doctor:doctor", "Check that a run will work, before it starts.", epilog=_OVERRIDES)
+    doctor = command("doctor", "doctor", "Check that a run will work, before it starts.", epilog=_CONFIG_HELP)
     doctor.add_argument("--config", metavar="CONFIG[:METHOD]", help="as for train; without it, only the machine")
     doctor.add_argument("--workdir", metavar="DIR", help="as for train; nothing is left in it")
 
-    report = command("report", "report:report", "Turn runs into tables, figures and one HTML page.")
+    report = command("report", "report", "Turn runs into tables, figures and one HTML page.")
     report.add_argument("dirs", nargs="+", metavar="DIR", help="workdirs, or folders that hold some")
     report.add_argument("--out", default="report", metavar="DIR", help="where to write (default: report)")
 
     summary = "Create or extend a model from a SOURCE: a folder of CLASS/IMAGE, or a table of path and label."
-    learn = command("learn", "learn:learn", summary, "model", epilog=_OVERRIDES)
+    learn = command("learn", "learn", summary, "model", epilog=_CONFIG_HELP)
     learn.add_argument("--method", help="for a new model (default: lda)")
     learn.add_argument("--force", action="store_true", help="count again the images that were learned before")
     learn.add_argument("--check", metavar="SOURCE", help="score the model on these images, before and after")
     learn.add_argument("--max-drop", type=float, metavar="POINTS", help="keep no model whose known classes lose more")
 
-    predict = command("predict", "predict:predict", "Name the class of each image.", "model")
+    predict = command("predict", "predict", "Name the class of each image.", "model")
     predict.add_argument("paths", nargs="+", metavar="PATH", help="image files, folders to search, or tables")
     predict.add_argument("--format", choices=("csv", "jsonl"), default="csv")
-    predict.add_argument("--top", type=_positive, default=1, metavar="K", help="the K likeliest classes")
-    predict.add_argument("--batch-size", type=_positive, default=256, metavar="N", help="images between outputs")
+    predict.add_argument("--top", type=_parse_count, default=1, metavar="K", help="the K likeliest classes")
+    predict.add_argument("--batch-size", type=_parse_count, default=256, metavar="N", help="images between outputs")
 
-    evaluate = command("evaluate", "evaluate:evaluate", "Test a model on a SOURCE.", "model")
+    evaluate = command("evaluate", "evaluate", "Test a model on a SOURCE.", "model")
     evaluate.add_argument("--plot", metavar="FILE", help="draw the confusion matrix to a .png, .svg or .pdf")
 
-    rename = command("rename", "correct:rename", "Give a class another name.", "model", "old", "new")
+    rename = command("rename", "corrections", "Give a class another name.", "model", "old", "new")
     rename.add_argument("--join", action="store_true", help="NEW is a class already: make the two one")
 
-    forget = command("forget", "correct:forget", "Take images or classes out of a model.", "model")
+    forget = command("forget", "corrections", "Take images or classes out of a model.", "model")
     forget.add_argument("source", nargs="*", metavar="SOURCE", help="a class folder, a table, or image files")
     forget.add_argument(
         "--class",
@@ -94,26 +102,25 @@ def _parser() -> argparse.ArgumentParser:
     forget.add_argument("--purge", action="store_true", help="delete the history too; this cannot be undone")
     forget.add_argument("--inexact", action="store_true", help="go ahead where rounding cannot be repeated")
 
-    merge = command("merge", "correct:merge", "Make the model that saw all that several models saw.", "out")
+    merge = command("merge", "corrections", "Make the model that saw all that several models saw.", "out")
     merge.add_argument("models", nargs="+", metavar="MODEL")
     merge.add_argument("--shared", metavar="SOURCE", help="the images that several of them have learned")
 
-    info = command("info", "manage:info", "Describe and check a model or an export.", "model")
-    command("rollback", "manage:rollback", "Undo the last learn, rename, forget or merge.", "model")
-    export = command("export", "manage:export", "Write only what prediction needs.", "model", "out")
+    info = command("info", "info", "Describe and check a model or an export.", "model")
+    command("rollback", "corrections", "Undo the last learn, rename, forget or merge.", "model")
+    export = command("export", "export", "Write only what prediction needs.", "model", "out")
     export.add_argument("--format", choices=("native", "onnx"), default="native", help="onnx runs without this library")
     export.add_argument("--int8", action="store_true", help="with onnx: a smaller file that is faster on a CPU")
     export.add_argument("--with-backbone", action="store_true", help="for a machine with no network")
-    bench = command("bench", "bench:bench", "Time the head, the backbone and the input against peers, or the commands.")
+    bench = command("bench", "bench", "Time the head, the backbone and the input against peers, or the commands.")
     _add_bench_flags(bench)
 
     for sub in (learn, evaluate):
-        sub.add_argument("folder", metavar="SOURCE")
+        sub.add_argument("source", metavar="SOURCE")
         sub.add_argument("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
     for sub in (learn, evaluate, forget, merge):
-        sub.add_argument(
-            "--same", type=_pair, action="append", default=[], metavar="NAME=CLASS", help="NAME is the model's CLASS"
-        )
+        meaning = "NAME is the model's CLASS"
+        sub.add_argument("--same", type=_parse_pair, action="append", default=[], metavar="NAME=CLASS", help=meaning)
     for sub in (learn, evaluate, merge):
         sub.add_argument("--distinct", action="store_true", help="names that differ by case or spaces are different")
     for sub in (learn, evaluate, info, rename, forget, merge, doctor):
@@ -124,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--first-backbone", metavar="PATH", help="the same for a first stage's own backbone")
     for sub in (predict, evaluate):
         sub.add_argument("--dtype", help="auto, float32, bfloat16 or int8 (default: the model's own arithmetic)")
-        sub.add_argument("--threshold", type=_share, default=0.0, help='answer "unknown" below this confidence')
+        sub.add_argument("--threshold", type=_parse_share, default=0.0, help='answer "unknown" below this confidence')
     for sub in (train, learn, bench, doctor):
         _add_cluster_flags(sub)
     return parser
@@ -134,37 +141,37 @@ def _add_bench_flags(parser: argparse.ArgumentParser) -> None:
     suites = ("head", "vote", "backbone", "input", "step", "commands", "schedule", "memory", "growth")
     parser.add_argument("suite", nargs="?", choices=suites, help="default: head, vote and backbone")
     parser.add_argument("--json", metavar="FILE", help="also write the results as JSON; - prints only that")
-    parser.add_argument("--repeats", type=_positive, default=3, help="timed runs after the first (default: 3)")
+    parser.add_argument("--repeats", type=_parse_count, default=3, help="timed runs after the first (default: 3)")
     sweeps = parser.add_argument_group("sweeps", "Each takes several values, and every combination is run.")
     samples = "samples in a task (default: 5000), or images for commands (default: 1 100 2000)"
-    sweeps.add_argument("--n", type=_positives, nargs="+", help=samples)
+    sweeps.add_argument("--n", type=_parse_counts, nargs="+", help=samples)
     for flag, default, meaning in [
         ("--width", 2000, "width of a view"),
         ("--views", 15, "number of views"),
         ("--classes", 100, "classes after the timed task"),
     ]:
         sweeps.add_argument(
-            flag, type=_positives, nargs="+", default=[[default]], help=f"{meaning} (default: {default})"
+            flag, type=_parse_counts, nargs="+", default=[[default]], help=f"{meaning} (default: {default})"
         )
     parser.add_argument("--features", metavar="NPZ", help="real features: train_x, train_y, test_x, test_y")
     parser.add_argument("--ridge", type=float, help="fix lambda (default: chosen, or 1e6 in rows that need it fixed)")
     parser.add_argument("--backbone", nargs="+", default=["dinov2-small"], help="Hugging Face ids, folders or presets")
-    parser.add_argument("--image-size", type=_positive, default=224)
-    parser.add_argument("--batch-size", type=_positive, default=16)
+    parser.add_argument("--image-size", type=_parse_count, default=224)
+    parser.add_argument("--batch-size", type=_parse_count, default=16)
     parser.add_argument("--no-peers", action="store_true", help="time only this library")
     parser.add_argument("--config", metavar="CONFIG[:METHOD]", help="for step: its settings and data, as in train")
-    parser.add_argument("--steps", type=_positive, default=10, help="for step: the timed steps (default: 10)")
+    parser.add_argument("--steps", type=_parse_count, default=10, help="for step: the timed steps (default: 10)")
 
 
 def _add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("several hosts", "Start the same command on each. See docs/scaling.md.")
     group.add_argument("--distributed", action="store_true", help="detect the TPU pod, SLURM or Open MPI job")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="process 0's address, instead of detection")
-    group.add_argument("--num-processes", type=_positive, metavar="N")
+    group.add_argument("--num-processes", type=_parse_count, metavar="N")
     group.add_argument("--process-id", type=int, metavar="I")
     group.add_argument(
         "--host-timeout",
-        type=_positive,
+        type=_parse_count,
         default=60,
         metavar="SECONDS",
         help="stop when a host is silent this long",
@@ -183,37 +190,24 @@ def _check_cluster(arguments: argparse.Namespace) -> None:
         arguments.distributed = True
 
 
-def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    rest, overrides, words = [], {}, iter(argv)
-    for word in words:
-        if not word.startswith(_OVERRIDE):
-            rest.append(word)
-            continue
-        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
-        if not equals and (value := next(words, "--")).startswith("--"):
-            raise UserError(f"{word} needs a value: {word}=VALUE.")
-        overrides[key] = value
-    return rest, overrides
-
-
-def _positive(text: str) -> int:
+def _parse_count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
-def _positives(text: str) -> list[int]:
-    return [_positive(part) for part in text.split(",")]
+def _parse_counts(text: str) -> list[int]:
+    return [_parse_count(part) for part in text.split(",")]
 
 
-def _pair(text: str) -> tuple[str, str]:
+def _parse_pair(text: str) -> tuple[str, str]:
     name, equals, meant = text.partition("=")
     if not (name and equals and meant):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=CLASS")
     return name, meant
 
 
-def _share(text: str) -> float:
+def _parse_share(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= float(text) <= 1:
             return float(text)

@@ -3,25 +3,24 @@
 import argparse
 from typing import Any
 
-from boostcl_jax.cli.text import as_json, counted, table
+import boostcl_jax
+from boostcl_jax.cli.arguments import call_with
+from boostcl_jax.cli.text import as_json, counted, state_classes, table
 from boostcl_jax.evaluation import regression
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.workflows import learn as learning
 
-SUSPECTS = 5  # that plain output shows
+SUSPECTS_SHOWN = 5  # without --json
 
 
 def learn(arguments: argparse.Namespace) -> None:
     """Learns a SOURCE, and prints what changed."""
-    names = ("method", "overrides", "check", "max_drop", "same", "distinct", "skip_unreadable", "force")
-    options = {name: getattr(arguments, name) for name in names}
-    summary = learning.learn(arguments.model, arguments.folder, **options, verbose=True)
+    summary = call_with(arguments, boostcl_jax.learn)
     if Hosts.of_run().leads:
-        parts = [_classes(summary), _suspects(summary["suspects"]), _totals(summary, arguments.model)]
+        parts = [_format_classes(summary), _format_suspects(summary), _format_totals(summary, arguments.model)]
         print(as_json(summary) if arguments.json else "\n\n".join(filter(None, parts)))
 
 
-def _classes(summary: dict[str, Any]) -> str:
+def _format_classes(summary: dict[str, Any]) -> str:
     rows = [
         [
             name,
@@ -35,17 +34,19 @@ def _classes(summary: dict[str, Any]) -> str:
     return table(rows, ["class", "", "images", "estimated accuracy", "confused with"])
 
 
-def _suspects(suspects: list[dict[str, Any]]) -> str:
-    rows = [[one["path"], one["label"], f"{one['likely']} ({one['confidence']:.0%})"] for one in suspects[:SUSPECTS]]
-    more = f"\n... and {len(suspects) - SUSPECTS} less doubtful, which --json lists." * (len(suspects) > SUSPECTS)
-    return table(rows, ["check these images", "labelled", "looks like"]) + more if rows else ""
+def _format_suspects(summary: dict[str, Any]) -> str:
+    shown = summary["suspects"][:SUSPECTS_SHOWN]
+    if not shown:
+        return ""
+    rows = [[one["path"], one["label"], f"{one['likely']} ({one['confidence']:.0%})"] for one in shown]
+    hidden = len(summary["suspects"]) - len(shown)
+    more = f"\n... and {hidden} less doubtful, which --json lists." if hidden else ""
+    return table(rows, ["check these images", "labelled", "looks like"]) + more
 
 
-def _totals(summary: dict[str, Any], name: str) -> str:
-    lines = [
-        f"Added {counted(len(summary['added']), 'class')} from {counted(summary['images'], 'image')}. "
-        f"{name} now knows {counted(len(summary['classes']), 'class')}."
-    ]
+def _format_totals(summary: dict[str, Any], name: str) -> str:
+    added = f"Added {counted(len(summary['added']), 'class')} from {counted(summary['images'], 'image')}."
+    lines = [f"{added} {state_classes(name, summary['classes'])}"]
     if summary["repeats"]:
         lines.append(f"Left out {counted(summary['repeats'], 'repeated image')}: each counts once.")
     if summary["estimated_accuracy"] is not None:
@@ -58,5 +59,5 @@ def _totals(summary: dict[str, Any], name: str) -> str:
         if check["images"]:
             lines[-1] += f" The classes known before went from {check['before']:.1f}% to {check['after']:.1f}%."
         if check["lost_most"]:
-            lines.append(f"They lost most: {regression.describe(check['lost_most'])}.")
+            lines.append(f"They lost most: {regression.describe_losses(check['lost_most'])}.")
     return "\n".join(lines)

@@ -13,11 +13,13 @@ from collections.abc import Sequence
 from boostcl_jax.cli.arguments import parse
 from boostcl_jax.errors import NumericalError, UserError
 
-YOUNG_OBJECTS = 100_000  # between two searches for garbage; at Python's 700, they take a fifth of JAX's import
+# New objects between two garbage collections. Importing JAX makes very many that all stay, so that collecting at
+# Python's default of 700 is wasted work.
+GC_THRESHOLD = 100_000
 
 
 def main(argv: Sequence[str], *, configure: bool = False) -> int:
-    """0 when done, 2 when the user's input is at fault, and 1 for anything else.
+    """Runs a command, and returns 0 when done, 2 when the user's input is at fault, and 1 for anything else.
 
     With `configure`, first makes the settings that affect the whole process.
     """
@@ -28,9 +30,9 @@ def main(argv: Sequence[str], *, configure: bool = False) -> int:
     try:
         arguments = parse(argv)
         if configure:
-            _configure(arguments, logger)
-        module, function = arguments.handler.split(":")
-        status = getattr(importlib.import_module(f"boostcl_jax.cli.{module}"), function)(arguments)
+            _configure_process(arguments, logger)
+        module = importlib.import_module(f"boostcl_jax.cli.{arguments.module}")
+        status = getattr(module, arguments.command)(arguments)
         sys.stdout.flush()
         return status or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -51,33 +53,34 @@ def run() -> None:
     """The entry point of the process."""
     for stream in (sys.stdout, sys.stderr):  # a file's name need not be valid text
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(GC_THRESHOLD)
     try:
         status = main(sys.argv[1:], configure=True)
     except Exception:
         traceback.print_exc()
         status = 1
     gc.freeze()  # or Python would search JAX's modules for garbage on its way out
-    # An orderly exit would wait for the other hosts, which are waiting for this one. `predict` leaves nothing to put in
-    # order, and would spend a tenth of a lone image's time on it.
+    # After a failure, an orderly exit would wait for the other hosts, which are waiting for this one.
     is_stuck = status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
-    if is_stuck or (not status and sys.argv[1] == "predict" and not (sys.getprofile() or sys.gettrace())):
+    # `predict` has nothing to clean up, and its caller is waiting. But a profiler or a tracer reports at exit.
+    is_finished = not status and sys.argv[1] == "predict" and not (sys.getprofile() or sys.gettrace())
+    if is_stuck or is_finished:
         sys.stderr.flush()
         os._exit(status)
     sys.exit(status)
 
 
-def _configure(arguments: argparse.Namespace, logger: logging.Logger) -> None:
+def _configure_process(arguments: argparse.Namespace, logger: logging.Logger) -> None:
     distributed = getattr(arguments, "distributed", False)
     if not distributed:
         _silence_false_errors()
     from boostcl_jax.runtime import process
 
-    process.configure(cached=arguments.handler != "bench:bench")  # which times compilation
+    process.configure(cached=arguments.command != "bench")  # which times compilation
     if distributed:
         place = arguments.coordinator, arguments.num_processes, arguments.process_id
         # The doctor must be the first to use the devices, or their faults would end it before it could name them.
-        process.join(*place, arguments.host_timeout, cached=arguments.handler != "doctor:doctor")
+        process.join(*place, arguments.host_timeout, cached=arguments.command != "doctor")
         with contextlib.suppress(Exception):  # JAX does not start, which only the doctor lives to report
             if not process.leads():
                 logger.setLevel(logging.ERROR)

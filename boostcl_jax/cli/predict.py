@@ -6,13 +6,14 @@ import itertools
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from boostcl_jax.cli.arguments import call_with
 from boostcl_jax.cli.text import counted
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.decoding import UnreadableImage
@@ -32,28 +33,33 @@ def predict(arguments: argparse.Namespace) -> None:
     Raises:
         UserError: There is no image, or some could not be read. All others have been answered by then.
     """
-    model = load(arguments.model, arguments.backbone, arguments.first_backbone, dtype=arguments.dtype)
-    write = _csv_writer() if arguments.format == "csv" else _write_json
-    paths, classes, found, answered = _images(arguments.paths), model.classes, 0, 0
+    model = call_with(arguments, load, arguments.model)
+    paths, classes = _list_images(arguments.paths), model.classes
+    found = answered = 0
     while block := list(itertools.islice(paths, arguments.batch_size)):
         readable, probabilities = _classify(model, block)
-        for path, row in zip(readable, probabilities, strict=True):
-            write(_row(path, row, classes, arguments.top, arguments.threshold))
+        for path, scores in zip(readable, probabilities, strict=True):
+            row = _build_row(path, scores, classes, arguments.top, arguments.threshold)
+            if arguments.format == "csv":
+                _print_csv(row, with_header=not answered)
+            else:
+                print(json.dumps(row, ensure_ascii=False))
+            answered += 1
         sys.stdout.flush()
-        found, answered = found + len(block), answered + len(readable)
+        found += len(block)
     if not found:
         raise UserError(f"There are no images in {', '.join(arguments.paths)}.")
     if answered < found:
         raise UserError(f"{counted(found - answered, 'file')} of {found} could not be read, as listed above.")
 
 
-def _images(paths: list[str]) -> Iterator[Path]:
+def _list_images(paths: list[str]) -> Iterator[Path]:
     """The images in the order given. Tables are read at once, so that a faulty one stops the command before any row."""
-    groups = [_listed_in(path) if is_table(path) else [path] for path in map(Path, paths)]
+    groups = [_read_paths(path) if is_table(path) else [path] for path in map(Path, paths)]
     return find_images(itertools.chain.from_iterable(groups))
 
 
-def _listed_in(table: Path) -> list[Path]:
+def _read_paths(table: Path) -> list[Path]:
     rows = read_rows(table, ["path"])
     # A blank cell would name the table's own folder, and every image in it.
     refuse_rows(table, [(row.number, "the path is blank") for row in rows if not row.cells["path"].strip()])
@@ -74,7 +80,7 @@ def _classify(model: Model, paths: list[Path]) -> tuple[list[Path], Float[np.nda
         return readable, model.predict_proba(readable)
 
 
-def _row(
+def _build_row(
     path: Path, probabilities: Float[np.ndarray, " classes"], classes: list[str], top: int, threshold: float
 ) -> Row:
     best = np.argsort(-probabilities, kind="stable")[:top]
@@ -86,20 +92,11 @@ def _row(
     return row | ({"top": ranked} if top > 1 else {})
 
 
-def _write_json(row: Row) -> None:
-    print(json.dumps(row, ensure_ascii=False))
-
-
-def _csv_writer() -> Callable[[Row], None]:
-    writer, started = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC), False
-
-    def write(row: Row) -> None:
-        nonlocal started
-        for rank, entry in enumerate(row.pop("top", [])[1:], start=2):
-            row |= {f"{key}_{rank}": value for key, value in entry.items()}
-        if not started:
-            print(",".join(row))
-            started = True
-        writer.writerow(guarded(cell) if isinstance(cell, str) else cell for cell in row.values())
-
-    return write
+def _print_csv(row: Row, with_header: bool) -> None:
+    """The runners-up become the columns label_2, confidence_2 and so on."""
+    for rank, entry in enumerate(row.pop("top", [])[1:], start=2):
+        row |= {f"{key}_{rank}": value for key, value in entry.items()}
+    if with_header:
+        print(",".join(row))
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(guarded(cell) if isinstance(cell, str) else cell for cell in row.values())

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 
 def table(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:
-    """Cells are shown as they are: a class named 007 is not a number."""
+    """Returns a plain table. Cells are shown as they are: a class named 007 is not a number."""
     return tabulate(rows, headers, disable_numparse=True)
 
 
@@ -19,4 +19,10 @@ def as_json(content: Any) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Returns "1 class" or "2 classes"."""
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{count} {noun if count == 1 else plural}"
+
+
+def state_classes(model: str, classes: Sequence[str]) -> str:
+    """Returns the sentence with which a change to a model ends."""
+    return f"{model} now knows {counted(len(classes), 'class')}."

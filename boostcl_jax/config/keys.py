@@ -1,6 +1,7 @@
-"""Every config key: its small-data default and what it may be. docs/configs.md says what each one means.
+"""Every config key, with its default and the values that it takes. docs/configs.md says what each one means.
 
-Reports read this too, so it must not load JAX.
+The defaults suit small data. `methods.small_data` names where a method or `learn` departs from them, and
+`config.published` where a paper does. Reports read this module too, so it must not load JAX.
 """
 
 import math
@@ -29,9 +30,11 @@ class Key(NamedTuple):
     optional: type | None = None
 
 
+DEFAULT_METHOD = "boostcl"
+
 # The data sources, the backbone and the ridge head check their own settings, since Python callers reach them too.
 KEYS = {
-    "method": Key("boostcl"),
+    "method": Key(DEFAULT_METHOD),
     "seed": Key(0, 0, 2**32 - 1),
     "data.source": Key(""),
     "data.data_dir": Key(None, optional=str),
@@ -145,3 +148,14 @@ OPERATIONAL = (
     "head.kernels",
 )
 """Keys that change how a run is computed but not its outcome, and so may change when it resumes."""
+
+ADJUSTABLE = (
+    *OPERATIONAL,
+    *(f"{section}.{key}" for section in ("backbone", "first_backbone") for key in ("name", "revision")),
+    *(key for key in KEYS if key.startswith("train.")),
+    "head.ridge",
+    "head.balance",
+    "head.procedure",
+    "routing.steps",
+)
+"""The keys that `learn` may set anew for a stored model. A backbone may move, but its weights must be the same."""

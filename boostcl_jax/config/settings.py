@@ -18,7 +18,7 @@ from ml_collections.config_dict import placeholder
 
 from boostcl_jax import methods
 from boostcl_jax.backbones import files
-from boostcl_jax.config.keys import KEYS, OPERATIONAL, Key
+from boostcl_jax.config.keys import DEFAULT_METHOD, KEYS, OPERATIONAL, Key
 from boostcl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -32,13 +32,15 @@ def keys_of(method: str) -> dict[str, Key]:
     keys = dict(KEYS)
     for name in methods.lineage(method):
         for key, value in methods.recipe(name).keys.items():
-            if taken := [other for other in keys if f"{other}.".startswith(f"{key}.") or key.startswith(f"{other}.")]:
+            # A key cannot also be a section, as "head" would be.
+            taken = [other for other in keys if f"{other}.".startswith(f"{key}.") or key.startswith(f"{other}.")]
+            if taken:
                 raise UserError(f"The method {name} declares the key {key}, but there is {taken[0]} already.")
             keys[key] = value if isinstance(value, Key) else Key(value)
     return keys
 
 
-def defaults(method: str = "boostcl") -> ConfigDict:
+def defaults(method: str = DEFAULT_METHOD) -> ConfigDict:
     """Returns a locked config with the method's small-data defaults."""
     return for_method(blank(method), {name: methods.recipe(name).defaults for name in methods.lineage(method)})
 
@@ -67,7 +69,9 @@ def updated(config: ConfigDict, values: Values) -> ConfigDict:
         if name not in keys:
             close = difflib.get_close_matches(str(name), keys, n=1)
             raise UserError(f"There is no config key {name}." + (f" Did you mean {close[0]}?" if close else ""))
-        config.update_from_flattened_dict({name: _checked(name, keys[name], _typed(name, keys[name], value))})
+        converted = _convert(name, keys[name], value)
+        _check_limits(name, keys[name], converted)
+        config.update_from_flattened_dict({name: converted})
     return config
 
 
@@ -91,13 +95,13 @@ def from_dict(stored: Mapping[str, Any]) -> ConfigDict:
 
     A key that it lacks is newer than it, and takes the plain default, which must keep the earlier behaviour.
     """
-    return updated(blank(stored.get("method", "boostcl")), flatten(stored))
+    return updated(blank(stored.get("method", DEFAULT_METHOD)), flatten(stored))
 
 
 def completed(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """Returns a checked copy of a user's config, with its method's defaults for the keys that it lacks."""
     values = flatten(config)
-    return updated(defaults(values.get("method", "boostcl")), values)
+    return updated(defaults(values.get("method", DEFAULT_METHOD)), values)
 
 
 def load(name: str, method: str | None = None) -> ConfigDict:
@@ -106,10 +110,13 @@ def load(name: str, method: str | None = None) -> ConfigDict:
     if path is None or not path.is_file():
         raise UserError(f"There is no config {name!r}. Give a .py file, or one of {', '.join(shipped())}.")
     try:
+        # config_flags' own loader cuts a path at its first colon, and can return an earlier file's config.
         get_config = runpy.run_path(str(path))["get_config"]
-        if not method and any(one.default is one.empty for one in inspect.signature(get_config).parameters.values()):
-            method = "boostcl"
-        return completed(get_config(*([method] if method else [])).to_dict() | ({"method": method} if method else {}))
+        parameters = inspect.signature(get_config).parameters.values()
+        if not method and all(one.default is not one.empty for one in parameters):
+            return completed(get_config().to_dict())
+        method = method or DEFAULT_METHOD
+        return completed(get_config(method).to_dict() | {"method": method})
     except UserError:
         raise
     except Exception as error:  # the file is the user's own code
@@ -119,7 +126,7 @@ def load(name: str, method: str | None = None) -> ConfigDict:
 
 
 def shipped() -> dict[str, Path]:
-    """Returns the file of each shipped config, by name."""
+    """Returns the file of each shipped config by name, as `config_flags.DEFINE_config_file` takes it."""
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"  # a checkout
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
@@ -142,7 +149,8 @@ def differences(
     return [f"{name} ({old[name]!r} {sides[0]}, {new[name]!r} {sides[1]})" for name in changed]
 
 
-def _typed(name: str, key: Key, value: Any) -> Any:
+def _convert(name: str, key: Key, value: Any) -> Any:
+    """The value as the key's own type."""
     value = value.item() if isinstance(value, np.generic) else value
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     kind = key.optional or type(key.default)
@@ -159,10 +167,9 @@ def _typed(name: str, key: Key, value: Any) -> Any:
     raise UserError(f"{name} takes {wanted}, not {value!r}.")
 
 
-def _checked(name: str, key: Key, value: Any) -> Any:
+def _check_limits(name: str, key: Key, value: Any) -> None:
     if key.choices and value not in key.choices:
         raise UserError(f"{name} is {value!r}; use one of {', '.join(map(str, key.choices))}.")
     if isinstance(value, int | float) and not key.least <= value <= key.most:
         allowed = f"{key.least} or more" if key.most == math.inf else f"from {key.least} to {key.most}"
         raise UserError(f"{name} is {value}; it must be {allowed}.")
-    return value

@@ -15,12 +15,13 @@ ON_THE_HOST = "--config.head.kernels=blas --config.head.schedule=sequential"
 MEND = f"Unset NVIDIA_TF32_OVERRIDE and XLA_FLAGS, or solve the head on the host with {ON_THE_HOST}."
 
 
-def precision(kernels: str) -> Finding:
+def check_precision(kernels: str) -> Finding:
     """Every device multiplies in float32 when the head asks it to. Its default serves the backbone, and may be less."""
     left, right = np.random.RandomState(0).standard_normal((2, 256, 256)).astype(np.float32)
     exact = left.astype(np.float64) @ right
     placed = [jax.device_put((left, right), device) for device in jax.local_devices()]
-    asked, default = (float(np.max([_error(f(*pair), exact) for pair in placed])) for f in (xla.matmul, jnp.matmul))
+    asked = float(np.max([_relative_error(xla.matmul(*pair), exact) for pair in placed]))
+    default = float(np.max([_relative_error(jnp.matmul(*pair), exact) for pair in placed]))
     facts = {"head_error": asked, "default_error": default}
     summary = f"Products err by {asked:.0e} at the head's precision, and by {default:.0e} at the default."
     if kernels == "blas" or asked < PRODUCT_ERROR:
@@ -28,7 +29,7 @@ def precision(kernels: str) -> Finding:
     return Finding(f"{summary} The head needs float32.", FAILED, MEND, facts)
 
 
-def head(kernels: str, schedule: str) -> Finding:
+def check_head(kernels: str, schedule: str) -> Finding:
     """A small ridge head, with a view for each device, learns two tasks as one solve in float64 does."""
     rng, dim, width, classes = np.random.RandomState(0), 64, 384, 10
     labels = np.repeat(np.arange(classes), 50)
@@ -40,12 +41,12 @@ def head(kernels: str, schedule: str) -> Finding:
 
     z = np.maximum(features.astype(np.float64) @ projection.draw(ridge.seed, ridge.views, dim, width), 0)
     exact = np.linalg.solve(z.mT @ z + state.ridges[-1] * np.eye(width), z.mT @ np.eye(classes)[labels])
-    error = float(np.max(list(map(_error, state.weights, exact))))
+    error = float(np.max(list(map(_relative_error, state.weights, exact))))
     summary, facts = f"The ridge head's weights are within {error:.0e} of float64's.", {"error": error}
     if error < HEAD_ERROR:
         return Finding(summary, facts=facts)
     return Finding(f"The ridge head's weights are {error:.0e} away from float64's.", FAILED, MEND, facts)
 
 
-def _error(found: jax.Array | np.ndarray, exact: np.ndarray) -> float:
+def _relative_error(found: jax.Array | np.ndarray, exact: np.ndarray) -> float:
     return float(np.linalg.norm(np.asarray(found) - exact) / np.linalg.norm(exact))

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 RUNTIME = 1.6e9  # on a host: Python, JAX and the compiler
 PROGRAMS = 0.5e9  # on an accelerator: compiled code, and the scratch space of its libraries
-WIDTHS = 100  # a suggested width is a multiple of this
+WIDTH_STEP = 100  # a suggested width is a multiple of this
+FEATURE_BYTES = 3 * 4  # for each entry of a task's features: room for three copies in float32
 _MICRO_BATCH, _WIDTH = "train.micro_batch", "head.width"
 _SEQUENTIAL = {"head.schedule": "sequential"}
 
@@ -48,7 +50,7 @@ class Budget(NamedTuple):
 
 def estimate(method: Method, samples: int, classes: int, tasks: int) -> Budget:
     """Returns the needs of a task of `samples` images that brings the model to `classes` classes in `tasks` tasks."""
-    return _estimator(method, samples, classes, tasks)({})
+    return _make_estimator(method, samples, classes, tasks)({})
 
 
 def fitted(
@@ -70,10 +72,10 @@ def fitted(
     Raises:
         UserError: It cannot fit even one image at a time. The message names settings with which it would.
     """
-    needs = _estimator(method, samples, classes, tasks)
+    needs = _make_estimator(method, samples, classes, tasks)
 
-    def shortages(changes: Changes) -> list[tuple[float, str, float]]:
-        """The same on every host, so that all search alike."""
+    def find_shortages(changes: Changes) -> list[tuple[float, str, float]]:
+        """(bytes needed, where, bytes there) for all that is short. Every host finds the same, and searches alike."""
         found = needs(changes)
         own = [[found.device, devices.device_memory()], [found.memory, devices.host_memory()]]
         return [
@@ -83,16 +85,18 @@ def fitted(
             if wanted > there
         ]
 
-    if not shortages({}):
+    if not find_shortages({}):
         return method, needs({})
-    sizes = sorted({1}.union(*map(_micro_batches, method.stages.values())))
-    if most := _largest(sizes, lambda most: not shortages({_MICRO_BATCH: most})):
+    sizes = sorted({1}.union(*map(_micro_batch_sizes, method.stages.values())))
+    most = _find_largest(sizes, lambda most: not find_shortages({_MICRO_BATCH: most}))
+    if most:
         logger.info("To fit in memory, a device trains on at most %d images at once. The results are the same.", most)
-        return _in_micro_batches(method, most), needs({_MICRO_BATCH: most})
+        return change_training(method, functools.partial(_limit_micro_batch, most=most)), needs({_MICRO_BATCH: most})
 
-    wanted, where, there = shortages({_MICRO_BATCH: 1})[0]
+    wanted, where, there = find_shortages({_MICRO_BATCH: 1})[0]
     mend = "Use a smaller backbone or backbone.image_size, fewer images in a task, or a machine with more memory."
-    if changes := _fitting(method, lambda changes: not shortages({**changes, _MICRO_BATCH: 1}), begun):
+    changes = _suggest_changes(method, lambda changes: not find_shortages({**changes, _MICRO_BATCH: 1}), begun)
+    if changes:
         flags = " ".join(f"--config.{key}={value}" for key, value in changes.items())
         mend = f"It fits with {flags}, which {'changes' if _WIDTH in changes else 'does not change'} the results."
     elif devices.on_cpu() and jax.local_device_count() > 1:
@@ -102,22 +106,32 @@ def fitted(
     )
 
 
+def fitted_to_run(
+    method: Method, benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, begun: bool
+) -> tuple[Method, Budget]:
+    """Returns `fitted` for the largest step, once all classes are known."""
+    largest = max(sum(len(task.train) for task in step) for step in steps)
+    return fitted(method, largest, len(benchmark.class_names), len(steps), hosts, begun)
+
+
+def disk_of(needs: Budget, steps: list[list[Task]], store: Store) -> float:
+    """Returns the bytes that the rest of a run adds to its workdir, at their peak."""
+    left = len(steps) - store.current()
+    generations = min(left, 1 if store.current() else 2)  # the last task's Grams go once the next are written
+    return generations * needs.generation + left * needs.state
+
+
 def announce(budget: Budget, disk: float, store: Store) -> str:
-    """Returns the start-up line. Refuses a run that cannot fit; `disk` is what it adds to the folder at its peak."""
-    if budget.memory > (memory := devices.total_memory()):
-        raise UserError(
-            f"This needs about {naturalsize(budget.memory)} of memory, and there is {naturalsize(memory)}. "
-            "Lower head.width or head.views."
-        )
+    """Returns the start-up line. Refuses a run whose `disk`, the bytes that it adds at its peak, is not free."""
     check_disk(disk, store)
     found = devices.describe()
     return (
         f"{found['count']} x {found['kind']} on {found['hosts']} host{'s' * (found['hosts'] != 1)}; "
-        f"needs about {described(budget)} and {naturalsize(disk)} of disk"
+        f"needs about {describe_memory(budget)} and {naturalsize(disk)} of disk"
     )
 
 
-def described(budget: Budget) -> str:
+def describe_memory(budget: Budget) -> str:
     """Returns a phrase for the memory that is needed."""
     on_devices = f", {naturalsize(budget.device)} on each device" if budget.device else ""
     return f"{naturalsize(budget.memory)} of memory{on_devices}"
@@ -138,7 +152,18 @@ def check_disk(disk: float, store: Store) -> int | None:
     return free
 
 
-def _estimator(method: Method, samples: int, classes: int, tasks: int) -> Callable[[Changes], Budget]:
+def change_training(method: Method, change: Callable[[Training, int], Training]) -> Method:
+    """Returns the method with `change(training, tokens)` in each stage that trains, where an image has these tokens."""
+
+    def apply(stage: Any) -> Any:
+        if not (stage and stage.training):
+            return stage
+        return dataclasses.replace(stage, training=change(stage.training, stage.encoder.backbone.tokens))
+
+    return dataclasses.replace(method, main=apply(method.main), first=apply(method.first))
+
+
+def _make_estimator(method: Method, samples: int, classes: int, tasks: int) -> Callable[[Changes], Budget]:
     """`estimate` as a function of changes to the config. What none of them affects is worked out once."""
     weights = sum(size(backbone.params) for backbone in {encoder.backbone for encoder in method.encoders.values()})
     stages = [stage for stage in method.stages.values() if isinstance(stage, Stage)]
@@ -149,21 +174,22 @@ def _estimator(method: Method, samples: int, classes: int, tasks: int) -> Callab
         for stage in stages
         if stage.training
     ]
-    features = 12 * samples * max(method.dim(name, tasks) for name in method.stages)
+    features = FEATURE_BYTES * samples * max(method.dim(name, tasks) for name in method.stages)
     keeps_images = any(stage.training and stage.encoder.renders for stage in stages)
     images = feed.KEPT_SHARE * devices.host_memory() * keeps_images  # their sizes are not known, only this limit
 
     def needs(changes: Changes) -> Budget:
         heads = [
-            _changed(stage.head, changes).footprint(method.dim(name, tasks), samples, classes)
+            _change_head(stage.head, changes).footprint(method.dim(name, tasks), samples, classes)
             for name, stage in method.stages.items()
         ]
         working = passes
         for training, tokens, step in steps:
-            layout = _limited(training, tokens, changes.get(_MICRO_BATCH, training.batch_size)).layout(tokens)
+            layout = _limit_micro_batch(training, tokens, changes.get(_MICRO_BATCH, training.batch_size)).layout(tokens)
             working = max(working, step.total(layout) + step.queued)
         state = adapters + sum(head.state for head in heads)
-        generation, learning = state + sum(head.ledger for head in heads), max(head.memory for head in heads) + features
+        generation = state + sum(head.ledger for head in heads)
+        learning = features + max(head.memory for head in heads)
         process = RUNTIME + images + min(generation, writer.room())  # with what may be waiting to be written
         if devices.on_cpu():
             count = jax.local_device_count()
@@ -174,49 +200,41 @@ def _estimator(method: Method, samples: int, classes: int, tasks: int) -> Callab
     return needs
 
 
-def _changed(head: Any, changes: Changes) -> Head:
+def _change_head(head: Any, changes: Changes) -> Head:
     """The head with those of the changes for which it has a setting."""
     fields = [field.name for field in dataclasses.fields(head)] if dataclasses.is_dataclass(head) else []
     own = {name: changes[f"head.{name}"] for name in fields if f"head.{name}" in changes}
     return dataclasses.replace(head, **own) if own else head
 
 
-def _fitting(method: Method, fits: Callable[[Changes], bool], begun: bool) -> Changes | None:
+def _suggest_changes(method: Method, fits: Callable[[Changes], bool], begun: bool) -> Changes | None:
     """The mildest changes with which a head fits. Only a narrower one alters the results, and so that comes last."""
     for changes in (_SEQUENTIAL, _SEQUENTIAL | {"head.kernels": "blas"}):
         if fits(changes):
             return changes
-    widths = range(WIDTHS, max(getattr(stage.head, "width", 0) for stage in method.stages.values()), WIDTHS)
-    if begun or not (width := _largest(widths, lambda width: fits({**_SEQUENTIAL, _WIDTH: width}))):
+    widths = range(WIDTH_STEP, max(getattr(stage.head, "width", 0) for stage in method.stages.values()), WIDTH_STEP)
+    width = None if begun else _find_largest(widths, lambda width: fits({**_SEQUENTIAL, _WIDTH: width}))
+    if not width:
         return None
     return {_WIDTH: width} if fits({_WIDTH: width}) else {_WIDTH: width, **_SEQUENTIAL}
 
 
-def _largest(values: Sequence[int], fits: Callable[[int], bool]) -> int | None:
+def _find_largest(values: Sequence[int], fits: Callable[[int], bool]) -> int | None:
     """The last of some rising values that fits."""
     fitting = bisect.bisect(values, False, key=lambda value: not fits(value))
     return values[fitting - 1] if fitting else None
 
 
-def _limited(training: Training, tokens: int, most: int) -> Training:
+def _limit_micro_batch(training: Training, tokens: int, most: int) -> Training:
     return dataclasses.replace(training, micro_batch=min(training.layout(tokens).micro, most))
 
 
-def _in_micro_batches(method: Method, most: int) -> Method:
-    def limited(stage: Any) -> Any:
-        if not (isinstance(stage, Stage) and stage.training):
-            return stage
-        return dataclasses.replace(stage, training=_limited(stage.training, stage.encoder.backbone.tokens, most))
-
-    return dataclasses.replace(method, main=limited(method.main), first=limited(method.first))
-
-
-def _micro_batches(stage: Stage | Readout) -> set[int]:
+def _micro_batch_sizes(stage: Stage | Readout) -> set[int]:
     """The sizes, up to its own, into which a stage's batch can be cut evenly."""
-    if not (isinstance(stage, Stage) and (training := stage.training)):
+    if not (isinstance(stage, Stage) and stage.training):
         return set()
-    own = training.layout(stage.encoder.backbone.tokens).micro
-    return {devices.training_layout(training.batch_size, most).micro for most in range(1, own + 1)}
+    own = stage.training.layout(stage.encoder.backbone.tokens).micro
+    return {devices.training_layout(stage.training.batch_size, most).micro for most in range(1, own + 1)}
 
 
 def _adapter_bytes(stage: Stage) -> tuple[int, int]:
@@ -227,18 +245,3 @@ def _adapter_bytes(stage: Stage) -> tuple[int, int]:
         return size(start), 0
     one, _ = adapter.propose(rng, start)
     return size(one), size(adapter.propose(rng, one)[0]) - size(one)
-
-
-def fitted_to_run(
-    method: Method, benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, begun: bool
-) -> tuple[Method, Budget]:
-    """Returns `fitted` for the largest step, once all classes are known."""
-    largest = max(sum(len(task.train) for task in step) for step in steps)
-    return fitted(method, largest, len(benchmark.class_names), len(steps), hosts, begun)
-
-
-def disk_of(needs: Budget, steps: list[list[Task]], store: Store) -> float:
-    """Returns the bytes that the rest of a run adds to its workdir, at their peak."""
-    left = len(steps) - store.current()
-    generations = min(left, 1 if store.current() else 2)  # the last task's Grams go once the next are written
-    return generations * needs.generation + left * needs.state

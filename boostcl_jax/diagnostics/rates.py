@@ -64,13 +64,14 @@ def measure(method: Method, data: ImageSet, *, steps: int = 10, hosts: Hosts = A
     found = {}
     for name, stage in method.stages.items():
         if isinstance(stage, Stage) and stage.training:
-            task = _sample(method, name, data, stage.training.batch_size, steps + loop.LAG + 1)
-            if rates := _measure(stage, stage.training, task, steps, hosts):
+            task = _sample_task(method, name, data, stage.training.batch_size, steps + loop.LAG + 1)
+            rates = _measure_stage(stage, stage.training, task, steps, hosts)
+            if rates:
                 found[name] = rates
     return found
 
 
-def _sample(method: Method, name: str, data: ImageSet, batch_size: int, batches: int) -> TaskData:
+def _sample_task(method: Method, name: str, data: ImageSet, batch_size: int, batches: int) -> TaskData:
     """A first task of at most this many batches, all full if one is. Queries are noise, which takes as long."""
     rng, count = np.random.default_rng(0), min(len(data) // batch_size, batches) * batch_size or len(data)
     queries = rng.standard_normal((count, method.dim("query")), np.float32) if method.query and name == "main" else None
@@ -78,7 +79,7 @@ def _sample(method: Method, name: str, data: ImageSet, batch_size: int, batches:
     return TaskData(images, np.zeros(count, np.int32), queries, True, (method.seed,), name)
 
 
-def _measure(stage: Stage, training: Training, task: TaskData, steps: int, hosts: Hosts) -> Rates | None:
+def _measure_stage(stage: Stage, training: Training, task: TaskData, steps: int, hosts: Hosts) -> Rates | None:
     encoder, backbone, rng = stage.encoder, stage.encoder.backbone, np.random.default_rng(0)
     states = encoder.adapter.init(backbone.vit.architecture, backbone.params), stage.head.init(encoder.dim)
     state, params = proposal(encoder, stage.head, training, states, task, rng)
@@ -88,21 +89,28 @@ def _measure(stage: Stage, training: Training, task: TaskData, steps: int, hosts
     params["head"] = training.criterion.start(params["head"], noise.__getitem__, task.data.labels)
     count, batch_size = steps + loop.LAG + 1, min(training.batch_size, len(task.data))
 
-    def fresh() -> Descent:
+    def start_descent() -> Descent:
         """Each timing has its own, so that none finds the images that another has decoded."""
         whole = descent(encoder, training, state, params, Clusters.none(backbone.dim), task, rng, Context(hosts))
-        return whole._replace(epochs=_one_epoch(whole.epochs, count))
+        return whole._replace(epochs=_take_batches(whole.epochs, count))
 
-    ready = fresh()
+    ready = start_descent()
     batch = next(ready.epochs.epoch(0))
     repeated = replace(ready.epochs, epoch=lambda _: itertools.repeat(batch, count))
-    first, step, _ = _timed(ready._replace(epochs=repeated), steps, hosts)
-    _, fed, loss = _timed(fresh(), steps, hosts)
-    rates = (batch_size / seconds for seconds in (fed, step, _input_seconds(fresh().epochs)))
-    return Rates._make([*rates, max(1 - step / fed, 0.0), max(first - step, 0.0), batch_size, loss])
+    first, alone, _ = _time_steps(ready._replace(epochs=repeated), steps, hosts)
+    _, fed, loss = _time_steps(start_descent(), steps, hosts)
+    return Rates(
+        images_a_second=batch_size / fed,
+        step_rate=batch_size / alone,
+        input_rate=batch_size / _time_input(start_descent().epochs),
+        waiting=max(1 - alone / fed, 0.0),
+        compile_seconds=max(first - alone, 0.0),
+        batch_size=batch_size,
+        loss=loss,
+    )
 
 
-def _one_epoch(epochs: loop.Loop, count: int) -> loop.Loop:
+def _take_batches(epochs: loop.Loop, count: int) -> loop.Loop:
     """A loop's first `count` batches, through as many of its epochs as that takes."""
 
     def epoch(_: int) -> Iterator[loop.Batch]:
@@ -111,7 +119,7 @@ def _one_epoch(epochs: loop.Loop, count: int) -> loop.Loop:
     return replace(epochs, epochs=1, examples=count * epochs.batch_size, epoch=epoch)
 
 
-def _timed(run: Descent, steps: int, hosts: Hosts) -> tuple[float, float, float]:
+def _time_steps(run: Descent, steps: int, hosts: Hosts) -> tuple[float, float, float]:
     """The seconds until the first loss, those of a later step, and the last loss."""
     times, losses = [time.perf_counter()], []
 
@@ -124,7 +132,7 @@ def _timed(run: Descent, steps: int, hosts: Hosts) -> tuple[float, float, float]
     return times[1] - times[0], (times[1 + steps] - times[1]) / steps, losses[-1]
 
 
-def _input_seconds(epochs: loop.Loop) -> float:
+def _time_input(epochs: loop.Loop) -> float:
     """The mean seconds for a batch to reach the devices."""
     start = time.perf_counter()
     with closing(loop.on_devices(epochs)) as batches:

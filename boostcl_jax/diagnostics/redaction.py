@@ -28,7 +28,7 @@ def environment() -> dict[str, str]:
     return {name: os.environ[name] for name in VARIABLES if name in os.environ}
 
 
-def redacted(content: Any, settings: Mapping[str, Any]) -> Any:
+def redact(content: Any, settings: Mapping[str, Any]) -> Any:
     """Returns JSON's kind of content with `~` for the home folder, and without secrets.
 
     Those are the values of variables and `settings` that are named like one, and what errors quote of a request.
@@ -37,16 +37,16 @@ def redacted(content: Any, settings: Mapping[str, Any]) -> Any:
     secrets = sorted((text for text in named if isinstance(text, str) and len(text) >= _SHORTEST), key=len)
     home = re.compile(rf"(?<![\w.-]){re.escape(os.path.expanduser('~'))}(?![\w-]|\.\w)")
 
-    def cleaned(part: Any) -> Any:
+    def clean(part: Any) -> Any:
         if isinstance(part, Mapping):
             hidden = [key for key, value in part.items() if isinstance(value, str) and _SECRET_NAME.search(key)]
-            return {key: HIDDEN if key in hidden else cleaned(value) for key, value in part.items()}
+            return {key: HIDDEN if key in hidden else clean(value) for key, value in part.items()}
         if isinstance(part, list | tuple):
-            return [cleaned(value) for value in part]
+            return [clean(value) for value in part]
         if not isinstance(part, str):
             return None if isinstance(part, float) and not math.isfinite(part) else part  # JSON has no NaN
         for secret in reversed(secrets):
             part = part.replace(secret, HIDDEN)
         return home.sub("~", _SECRET_TEXT.sub(HIDDEN, part))
 
-    return cleaned(content)
+    return clean(content)

@@ -16,7 +16,7 @@ from boostcl_jax import config, model
 from boostcl_jax.backbones.backbone import fastest_dtype
 from boostcl_jax.config import keys
 from boostcl_jax.diagnostics import budget
-from boostcl_jax.diagnostics.findings import FAILED, Finding, refusal
+from boostcl_jax.diagnostics.findings import FAILED, Finding, as_failure
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import protocols, run_plan
 from boostcl_jax.images.decoding import UnreadableImage
@@ -28,7 +28,7 @@ from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
 
-READING = 5.0  # the seconds for which images are decoded; `train` reads all files before it begins
+DECODING_SECONDS = 5.0  # for a sample of the images; `train` reads all files before it begins
 
 
 class Rehearsal:
@@ -46,12 +46,12 @@ class Rehearsal:
         self.earlier: Record | None = None
         self.method: Any = None
 
-    def config(self) -> Finding:
+    def check_config(self) -> Finding:
         """The config and its overrides are valid. A fault of the workdir is left to the check of that."""
         try:
             self.settings, self.workdir = run_plan.planned(self.given, self.workdir, self.overrides)
             self.earlier = run_plan.check_same_config(Store(self.workdir), self.settings)
-        except Exception:  # if it was the config's, it is raised again
+        except Exception:  # try again with an empty workdir, where only a fault of the config can raise
             with tempfile.TemporaryDirectory() as empty:
                 self.settings, _ = run_plan.planned(self.given, empty, self.overrides)
             self.workdir = self.workdir or run_plan.default_workdir(self.given, self.settings.method)
@@ -59,11 +59,11 @@ class Rehearsal:
         if self.earlier:
             config.updated(self.settings, run_plan.as_begun(self.earlier, self.settings))
             summary += f", which goes on after task {len(self.earlier.lessons)}"
-        own = (*keys.OPERATIONAL, "data.source", "backbone.name", "first_backbone.name")  # paths may differ
-        alike = {key: value for key, value in config.flatten(self.settings).items() if key not in own}
+        local = (*keys.OPERATIONAL, "data.source", "backbone.name", "first_backbone.name")  # may differ by host
+        alike = {key: value for key, value in config.flatten(self.settings).items() if key not in local}
         return Finding(f"{summary}.", alike=alike)
 
-    def weights(self) -> Finding:
+    def check_weights(self) -> Finding:
         """The backbones load, and the method can be built on them."""
         if self.settings.backbone.dtype == "auto":  # by this host alone, as the others may be out of reach
             self.settings.backbone.dtype = fastest_dtype()
@@ -76,7 +76,7 @@ class Rehearsal:
         digests = [one.sha256[:12] for one in backbones]
         return Finding(f"Loaded {summary}.", facts={"sha256": digests}, alike={"the weights' SHA-256": digests})
 
-    def data(self) -> Finding:
+    def check_data(self) -> Finding:
         """The data is there, and a random sample of its images can be decoded."""
         self.benchmark = run_plan.load_data(self.settings)
         self.steps = run_plan.steps_of(self.benchmark, self.settings.method)
@@ -84,7 +84,7 @@ class Rehearsal:
             protocols.check_domains(self.settings.method, self.method, self.steps)
         names, tasks = self.benchmark.class_names, self.benchmark.tasks
         images = joined([part for task in tasks for part in (task.train, task.test)])
-        read, problems = _sampled(images, self.hosts.index)
+        read, problems = _decode_sample(images, self.hosts.index)
         facts = {"classes": len(names), "tasks": len(tasks), "images": len(images), "decoded": read}
         if problems:
             summary = f"{len(problems)} of the {read} images tried cannot be read. {' '.join(problems[:3])}"
@@ -93,19 +93,19 @@ class Rehearsal:
         summary = f"{len(names)} classes in {len(tasks)} tasks; decoded {read} of {len(images)} images."
         return Finding(summary, facts=facts, alike={"the number of images": len(images), "the labels' digest": labels})
 
-    def memory(self) -> Finding:
+    def check_memory(self) -> Finding:
         """The largest task fits in every host and device. Every host must call it."""
         try:
             self.method, self.needs = budget.fitted_to_run(
                 self.method, self.benchmark, self.steps, self.hosts, bool(self.earlier)
             )
         except UserError as error:  # on every host alike
-            return refusal(error)
+            return as_failure(error)
         there = [devices.host_memory()] + [devices.device_memory()] * bool(self.needs.device)
-        summary = f"Needs about {budget.described(self.needs)}, of {' and '.join(map(naturalsize, there))}."
+        summary = f"Needs about {budget.describe_memory(self.needs)}, of {' and '.join(map(naturalsize, there))}."
         return Finding(summary, facts={"host_bytes": int(self.needs.memory), "device_bytes": int(self.needs.device)})
 
-    def disk(self) -> Finding:
+    def check_disk(self) -> Finding:
         """The workdir has room for the checkpoints."""
         store = Store(self.workdir)
         needed = int(budget.disk_of(self.needs, self.steps, store))
@@ -118,9 +118,9 @@ class Rehearsal:
         return self.method, joined([task.train for task in self.steps[0]])
 
 
-def _sampled(images: ImageSet, seed: int) -> tuple[int, list[str]]:
+def _decode_sample(images: ImageSet, seed: int) -> tuple[int, list[str]]:
     """The number of images that were decoded in the time allowed, and why any of them could not be."""
-    order, deadline = np.random.default_rng(seed).permutation(len(images)), time.monotonic() + READING
+    order, deadline = np.random.default_rng(seed).permutation(len(images)), time.monotonic() + DECODING_SECONDS
     read, problems = 0, []
     for _, image in decoded((images.images[row] for row in order.tolist()), least_side=1):
         read += 1

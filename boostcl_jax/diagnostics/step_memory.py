@@ -53,14 +53,15 @@ def of_step(method: Method, stage: Stage, training: Training, classes: int) -> S
     else:
         network = training.criterion.init(rng, backbone.dim, bucket(classes, COLUMNS))
 
-    activations, pixels, others = _forward(backbone), 3 * backbone.image_size**2, None
+    activations, pixels, others = _forward_bytes(backbone), 3 * backbone.image_size**2, None
     if trained is not None:
         streams = STREAMS if getattr(adapter, "keeps_weights", False) else ADAPTED_STREAMS
-        activations = sum(_block(architecture, *sizes, streams) for sizes in _blocks(method, stage.encoder, state))
+        blocks = _trace_block_sizes(method, stage.encoder, state)
+        activations = sum(_block_bytes(architecture, tokens, keys, streams) for tokens, keys in blocks)
     if training.distillation:
         distillation, local = training.distillation
         others, crops = distillation.init(rng, backbone.dim, network), distillation.local_crops
-        activations += GLOBAL_CROPS * _forward(backbone) + crops * _forward(local)
+        activations += GLOBAL_CROPS * _forward_bytes(backbone) + crops * _forward_bytes(local)
         activations += 16 * (GLOBAL_CROPS + crops) * (2 * distillation.hidden + distillation.outputs)
         pixels += GLOBAL_CROPS * pixels + crops * 3 * local.image_size**2
     params = trained, network, others
@@ -72,7 +73,7 @@ def of_step(method: Method, stage: Stage, training: Training, classes: int) -> S
 def of_pass(encoder: Encoder) -> int:
     """Returns the bytes that a pass without gradients holds on one device, beside all weights."""
     layout = devices.inference_layout(encoder.backbone.tokens)
-    return StepMemory(0, _forward(encoder.backbone), 3 * encoder.backbone.image_size**2).total(layout)
+    return StepMemory(0, _forward_bytes(encoder.backbone), 3 * encoder.backbone.image_size**2).total(layout)
 
 
 def size(tree: PyTree) -> int:
@@ -80,22 +81,22 @@ def size(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _block(architecture: Architecture, tokens: int, keys: int, streams: int) -> int:
+def _block_bytes(architecture: Architecture, tokens: int, keys: int, streams: int) -> int:
     """One image in one block: three arrays in the MLP, two of attention's weights, and the streams."""
     hidden = architecture.mlp_dim * (1 + architecture.gated)
     return 4 * tokens * (3 * hidden + 2 * architecture.heads * keys + streams * architecture.dim)
 
 
-def _forward(backbone: Backbone) -> int:
+def _forward_bytes(backbone: Backbone) -> int:
     """Without a backward pass, an image holds less than half of one block's arrays at a time."""
-    return _block(backbone.vit.architecture, backbone.tokens, backbone.tokens, STREAMS) // 2
+    return _block_bytes(backbone.vit.architecture, backbone.tokens, backbone.tokens, STREAMS) // 2
 
 
-def _blocks(method: Method, encoder: Encoder, state: PyTree) -> list[tuple[int, int]]:
+def _trace_block_sizes(method: Method, encoder: Encoder, state: PyTree) -> list[tuple[int, int]]:
     """The tokens and the keys, prompts included, of each block that an adapter runs. No block is traced."""
     backbone, found = encoder.backbone, []
 
-    def note(call: Callable[..., Any], arguments: Any, options: Any, where: nn.module.InterceptorContext) -> Any:
+    def record(call: Callable[..., Any], arguments: Any, options: Any, where: nn.module.InterceptorContext) -> Any:
         if not (isinstance(where.module, Block) and where.method_name == "__call__"):
             return call(*arguments, **options)
         stream, prefix, *_ = arguments
@@ -107,6 +108,6 @@ def _blocks(method: Method, encoder: Encoder, state: PyTree) -> list[tuple[int, 
 
     pixels = np.zeros((1, backbone.image_size, backbone.image_size, 3), np.uint8)
     queries = np.zeros((1, method.query.dim), np.float32) if method.query else None
-    with nn.intercept_methods(note):
+    with nn.intercept_methods(record):
         jax.eval_shape(apply, state, backbone.params, Inputs(pixels, np.zeros(1, np.int32), queries, np.zeros(1, "u4")))
     return found

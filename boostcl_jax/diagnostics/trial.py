@@ -15,8 +15,8 @@ from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones.backbone import Backbone
 from boostcl_jax.backbones.vit import Architecture, ViT
-from boostcl_jax.diagnostics import rates
-from boostcl_jax.diagnostics.findings import WARNING, Finding, refusal
+from boostcl_jax.diagnostics import budget, rates
+from boostcl_jax.diagnostics.findings import WARNING, Finding, as_failure
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.prototypes import Prototypes
@@ -38,7 +38,7 @@ CPU_STEPS = 2
 SAMPLE = 16  # images whose sizes stand for all
 
 
-class Pace(NamedTuple):
+class Throughput(NamedTuple):
     """Images a second over all hosts, of the input and of the devices, each without the other."""
 
     input_rate: float
@@ -49,17 +49,19 @@ class Trial:
     """A few steps of each stage that trains, and what they showed."""
 
     def __init__(self, hosts: Hosts) -> None:
-        self.hosts, self.paces = hosts, list[Pace]()
+        self.hosts, self.throughputs = hosts, list[Throughput]()
 
-    def step(self, method: Method, data: ImageSet, subject: str = "") -> Finding:
+    def check_step(self, method: Method, data: ImageSet, subject: str = "") -> Finding:
         """The steps compile, run on all devices, and give finite results. Every host must call it."""
-        tried, steps = (_in_small_batches(method), CPU_STEPS) if devices.on_cpu() else (method, STEPS)
+        tried, steps = method, STEPS
+        if devices.on_cpu():
+            tried, steps = budget.change_training(method, _keep_one_micro_batch), CPU_STEPS
         self.encoder, self.data = method.main.encoder, data
         try:
             stages = rates.measure(tried, data, steps=steps, hosts=self.hosts)
         except NumericalError as error:  # on every host alike
-            return refusal(error)
-        self.paces = [Pace(found.input_rate, found.step_rate) for found in stages.values()]
+            return as_failure(error)
+        self.throughputs = [Throughput(found.input_rate, found.step_rate) for found in stages.values()]
         facts: dict[str, Any] = {name: found._asdict() for name, found in stages.items()}
         sentences = [
             f"{subject or f'The {name} stage'} compiles in {found.compile_seconds:.0f} s, and trains on "
@@ -67,25 +69,27 @@ class Trial:
             for name, found in stages.items()
         ]
         if not stages:
-            self.paces = [pace := _pace_of_a_pass(method.for_learning().main.encoder, data, self.hosts)]
-            facts["pass"] = pace._asdict()
-            sentences.append(f"Nothing is trained. The backbone reads {pace.step_rate:,.1f} images a second.")
+            throughput = _measure_pass(method.for_learning().main.encoder, data, self.hosts)
+            self.throughputs = [throughput]
+            facts["pass"] = throughput._asdict()
+            sentences.append(f"Nothing is trained. The backbone reads {throughput.step_rate:,.1f} images a second.")
         if peak := (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"):
             facts["peak_device_bytes"] = peak
             sentences.append(f"A device held {naturalsize(peak)} at the most.")
         return Finding(" ".join(sentences), facts=facts)
 
-    def input(self) -> Finding:
+    def check_input(self) -> Finding:
         """The hosts prepare images at least as fast as the devices take them."""
-        pace = min(self.paces, key=lambda one: one.input_rate / one.step_rate)
-        summary = f"{pace.input_rate:,.0f} images a second arrive, and the devices can take {pace.step_rate:,.0f}."
-        if pace.input_rate >= pace.step_rate:
-            return Finding(summary, facts=pace._asdict())
-        mend = _faster_input(self.encoder, self.data, pace.step_rate / pace.input_rate)
-        return Finding(summary, WARNING, f"The devices will wait. {mend}", pace._asdict())
+        throughput = min(self.throughputs, key=lambda one: one.input_rate / one.step_rate)
+        arriving, taken = throughput
+        summary = f"{arriving:,.0f} images a second arrive, and the devices can take {taken:,.0f}."
+        if arriving >= taken:
+            return Finding(summary, facts=throughput._asdict())
+        mend = _advise_on_input(self.encoder, self.data, taken / arriving)
+        return Finding(summary, WARNING, f"The devices will wait. {mend}", throughput._asdict())
 
 
-def _faster_input(encoder: Encoder, data: ImageSet, times: float) -> str:
+def _advise_on_input(encoder: Encoder, data: ImageSet, times: float) -> str:
     """What would make the input this many times as fast. That depends on where its time goes."""
     if not (encoder.renders or devices.on_cpu()):
         return "Let them crop and resize, with --config.data.pipeline=device."
@@ -108,7 +112,7 @@ class _InputOnly(Encoder):
         return np.zeros((count, self.dim), np.float32)
 
 
-def _pace_of_a_pass(encoder: Encoder, data: ImageSet, hosts: Hosts) -> Pace:
+def _measure_pass(encoder: Encoder, data: ImageSet, hosts: Hosts) -> Throughput:
     backbone, layout = encoder.backbone, devices.inference_layout(encoder.backbone.tokens)
     state = encoder.adapter.init(backbone.vit.architecture, backbone.params)
     rows = np.arange(hosts.count * layout.rows * (1 if devices.on_cpu() else STEPS)) % len(data)
@@ -116,15 +120,15 @@ def _pace_of_a_pass(encoder: Encoder, data: ImageSet, hosts: Hosts) -> Pace:
     encoder(*given)  # it compiles all that is timed, and refuses features that are not finite
     pixels = np.zeros((layout.rows, backbone.image_size, backbone.image_size, 3), np.uint8)
     ready, count = Inputs(pixels, np.zeros(layout.rows, np.int32)), layout.devices * layout.micro
-    step = _seconds(lambda: encoder.encode(state, ready, count, layout))
-    return Pace(len(rows) / _seconds(lambda: _InputOnly(**vars(encoder))(*given)), hosts.count * count / step)
+    step = _time(lambda: encoder.encode(state, ready, count, layout))
+    return Throughput(len(rows) / _time(lambda: _InputOnly(**vars(encoder))(*given)), hosts.count * count / step)
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def _time(work: Callable[[], object]) -> float:
     return min(timeit.repeat(work, number=1, repeat=2))
 
 
-def stand_in() -> tuple[Method, ImageSet]:
+def build_tiny_task() -> tuple[Method, ImageSet]:
     """Returns prompt tuning of a tiny random ViT, and noise to learn, for a check without a config."""
     rng, side, vit = np.random.default_rng(0), 32, ViT(Architecture(dim=128, depth=2, heads=2, mlp_dim=256, patch=8))
     pixels = rng.integers(0, 256, (8 * jax.device_count(), side, side, 3), np.uint8)
@@ -135,14 +139,7 @@ def stand_in() -> tuple[Method, ImageSet]:
     return Method(Stage(encoder, Prototypes(), training)), ImageSet(list(pixels), np.arange(len(pixels)) % 2)
 
 
-def _in_small_batches(method: Method) -> Method:
+def _keep_one_micro_batch(training: Training, tokens: int) -> Training:
     """A CPU goes through a batch a few images at a time. One such turn shows its rate, where all could take minutes."""
-
-    def shortened(stage: Any) -> Any:
-        if not isinstance(stage, Stage) or not stage.training:
-            return stage
-        micro = stage.training.layout(stage.encoder.backbone.tokens).micro
-        batch_size = min(stage.training.batch_size, micro * jax.device_count())
-        return replace(stage, training=replace(stage.training, batch_size=batch_size))
-
-    return replace(method, main=shortened(method.main), first=shortened(method.first))
+    one_turn = training.layout(tokens).micro * jax.device_count()
+    return replace(training, batch_size=min(training.batch_size, one_turn))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from boostcl_jax.diagnostics.findings import FAILED, Finding, agreed, attempted, exchanged
+from boostcl_jax.diagnostics.findings import FAILED, Finding, agree, attempt, exchange
 from boostcl_jax.evaluation import run_plan
 from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.storage import arrays
@@ -21,11 +21,11 @@ MEND = "Name a --workdir that every host may write. A gs:// path needs the gcs e
 
 def shared_and_writable(path: str | os.PathLike[str], hosts: Hosts, settings: ConfigDict | None) -> Finding:
     """The workdir holds no other run. Each host saves a checkpoint, and loads the next host's. All must call it."""
-    reached = agreed(attempted(lambda: Finding(f"{stores.Store(path).path} answers."), MEND), hosts)
+    reached = agree(attempt(lambda: Finding(f"{stores.Store(path).path} answers."), MEND), hosts)
     if reached.status == FAILED:  # one host alone may lack the credentials for a bucket
         return reached
     store = stores.Store(path, hosts)
-    names = exchanged(f".doctor-{uuid.uuid4().hex}", hosts)
+    names = exchange(f".doctor-{uuid.uuid4().hex}", hosts)
     new_folders: list[Path] = []
 
     def write() -> Finding:
@@ -54,9 +54,9 @@ def shared_and_writable(path: str | os.PathLike[str], hosts: Hosts, settings: Co
             arrays.remove(store.path / names[hosts.index])
 
     try:
-        finding = agreed(attempted(write, MEND), hosts)
+        finding = agree(attempt(write, MEND), hosts)
         if finding.status != FAILED:
-            finding = agreed(attempted(read, MEND), hosts)
+            finding = agree(attempt(read, MEND), hosts)
         clear()
         hosts.wait("workdir cleared")
         return finding

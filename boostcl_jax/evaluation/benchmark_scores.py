@@ -9,7 +9,7 @@ from boostcl_jax.datasets.sources import Task
 from boostcl_jax.learning.prediction import Prediction
 from boostcl_jax.runtime.arrays import class_means
 
-SAMPLE = 2000  # features kept for plots
+PLOTTED_FEATURES = 2000  # the most images whose features analysis.npz keeps
 
 
 def scores(prediction: Prediction, tasks: Sequence[Task]) -> dict[str, Any]:
@@ -36,19 +36,18 @@ def details(prediction: Prediction, tasks: Sequence[Task]) -> dict[str, np.ndarr
     """Returns the arrays of analysis.npz, which docs/report.md describes. Our methods need no further pass for them."""
     decision, labels = prediction.decision, np.concatenate([task.test.labels for task in tasks])
     rows = np.arange(len(labels))
-    known = np.unique(np.maximum.accumulate([task.train.labels.max() + 1 for task in tasks]))
-    owners = np.repeat(np.arange(len(known)), np.diff(known, prepend=0))
+    classes_so_far = np.unique(np.maximum.accumulate([task.train.labels.max() + 1 for task in tasks]))
+    owners = np.repeat(np.arange(len(classes_so_far)), np.diff(classes_so_far, prepend=0))  # each class's task
     found = {"labels": labels, "predictions": decision.scores.argmax(axis=1), "owners": owners}
 
     prompted = rows if decision.early is None else rows[~decision.early]
-    if len(sample := np.sort(np.random.default_rng(0).permutation(prompted)[:SAMPLE])):
+    sample = np.sort(np.random.default_rng(0).permutation(prompted)[:PLOTTED_FEATURES])
+    if len(sample):
         features = prediction.features("main", sample, None if decision.tasks is None else decision.tasks[sample])
         found |= {"features": features.astype(np.float16), "feature_labels": labels[sample]}
         found["feature_tasks"] = np.repeat(np.arange(len(tasks)), [len(task.test) for task in tasks])[sample]
-    plain = prediction.features(
-        "first" if prediction.method.first else "query" if prediction.method.query else "main", rows
-    )
-    found["class_means"] = class_means(plain, labels)
+    earliest = next(name for name in ("first", "query", "main") if getattr(prediction.method, name))
+    found["class_means"] = class_means(prediction.features(earliest, rows), labels)
 
     if decision.tasks is not None and prediction.method.first:
         first = prediction.first_answers()

@@ -13,6 +13,8 @@ from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.model import BLOCK, Model
 from boostcl_jax.runtime.monitor import Monitor
 
+CONFUSIONS = 10  # the kinds of mistake that a summary lists
+
 
 class Answers(NamedTuple):
     """A model's answer for each of some labelled images."""
@@ -22,10 +24,15 @@ class Answers(NamedTuple):
     confidence: Float[np.ndarray, " n"]
 
 
-def answer(model: Model, names: Sequence[str], data: ImageSet, monitor: Monitor) -> Answers:
+def label_numbers(names: Sequence[str | None], classes: Sequence[str]) -> Int[np.ndarray, " names"]:
+    """Returns each name's place among the classes, or -1 if it is none of them."""
+    places: dict[str | None, int] = {name: label for label, name in enumerate(classes)}
+    return np.array([places.get(name, -1) for name in names], int)
+
+
+def predict(model: Model, names: Sequence[str], data: ImageSet, monitor: Monitor) -> Answers:
     """Returns the model's answers on images whose labels index `names`."""
-    columns = {name: label for label, name in enumerate(model.classes)}
-    truth = np.array([columns.get(name, -1) for name in names])[data.labels]
+    truth = label_numbers(names, model.classes)[data.labels]
     if (truth < 0).all():
         raise UserError(f"The model knows none of these images' classes, such as {names[0]!r}. See `boostcl info`.")
     guess, confidence = np.zeros(len(data), int), np.zeros(len(data))
@@ -43,6 +50,7 @@ def summarise(answers: Answers, classes: Sequence[str], threshold: float = 0.0) 
     known = answers.truth >= 0
     truth, guess, confidence = (column[known] for column in answers)
     right, labels = truth == guess, np.unique(truth)
+    mistakes = Counter(zip(truth[~right].tolist(), guess[~right].tolist(), strict=True))
     summary: dict[str, Any] = {
         "images": len(truth),
         "accuracy": _percent(right),
@@ -50,7 +58,7 @@ def summarise(answers: Answers, classes: Sequence[str], threshold: float = 0.0) 
         "per_class_images": {classes[label]: int(np.sum(truth == label)) for label in labels},
         "confusions": [
             {"label": classes[label], "predicted": classes[mistake], "images": count}
-            for (label, mistake), count in confusions(truth, guess)[:10]
+            for (label, mistake), count in mistakes.most_common(CONFUSIONS)
         ],
         "calibration_error": metrics.calibration_error(confidence, right),
         "unlearned_images": int(np.sum(~known)),
@@ -65,12 +73,6 @@ def summarise(answers: Answers, classes: Sequence[str], threshold: float = 0.0) 
             "unlearned_called_unknown": _percent(~answered[~known]),
         }
     return summary
-
-
-def confusions(truth: np.ndarray, guess: np.ndarray) -> list[tuple[tuple[int, int], int]]:
-    """(true label, answer) and its count for each kind of mistake, the commonest first."""
-    wrong = truth != guess
-    return Counter(zip(truth[wrong].tolist(), guess[wrong].tolist(), strict=True)).most_common()
 
 
 def _percent(flags: np.ndarray) -> float | None:

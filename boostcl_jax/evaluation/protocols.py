@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 
 def chosen_source(data: ConfigDict, began_on: str | None) -> str:
     """Returns a config's source, or the papers' split of it if the user has that. A run keeps what it `began_on`."""
-    if not (folder := PUBLISHED_SPLITS.get(data.source)):
+    folder = PUBLISHED_SPLITS.get(data.source)
+    if not folder:
         return data.source
     if began_on != data.source and preferred_source(data.source, data.data_dir) == folder:
         logger.info("Reading the folder %s. For our own split, add --config.data.source=%s.", folder, data.source)
@@ -36,10 +37,11 @@ def check_domains(name: str, method: Method, steps: Sequence[Sequence[Task]]) ->
 
     Only new classes train an adapter. A head that is solved or clustered learns such a task in full all the same.
     """
-    known = [max(int(task.train.labels.max()) for task in step) for step in steps]
-    number = next((index + 1 for index in range(1, len(known)) if known[index] <= max(known[:index])), None)
-    if number is None:
+    highest = [max(int(task.train.labels.max()) for task in step) for step in steps]
+    without_new_class = [index + 1 for index in range(1, len(steps)) if highest[index] <= max(highest[:index])]
+    if not without_new_class:
         return
+    number = without_new_class[0]
     stages = method.stages.values()
     drifting = any(isinstance(stage, Stage) and stage.drifts and not stage.follows for stage in stages)
     if drifting or any(isinstance(stage.head, TrainedHead) for stage in stages):

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation.labelled import label_numbers
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning.learner import State
 from boostcl_jax.learning.prediction import Cache, Predictor
 from boostcl_jax.model import Model
 from boostcl_jax.runtime.context import Context
 
-LOSERS = 5
+LOSERS = 5  # the number of classes that are named as having lost most
 
 
 class RegressionCheck:
@@ -41,21 +42,22 @@ class RegressionCheck:
         max_drop: float | None,
         context: Context,
     ) -> None:
-        columns, known = {name: label for label, name in enumerate(classes)}, len(model.classes)
-        truth = np.array([columns.get(name, -1) for name in names])[data.labels]
-        self.data, self.old = ImageSet(data.images, truth).subset(truth >= 0), truth[truth >= 0] < known
+        truth, known = label_numbers(names, classes)[data.labels], len(model.classes)
+        self.data = ImageSet(data.images, truth).subset(truth >= 0)
+        self.old = self.data.labels < known  # the images of classes that were known before the task
         if not len(self.data) or (known and max_drop is not None and not self.old.any()):
             raise UserError(
                 f"The model knows none of the classes of --check, such as {names[0]!r}, so they cannot show what it "
                 "loses. See `boostcl info`."
             )
-        self.method, self.classes, self.max_drop, self.outcome = model.method, classes, max_drop, dict[str, Any]()
+        self.method, self.classes, self.max_drop = model.method, classes, max_drop
+        self.outcome: dict[str, Any] = {}
         self._cache: Cache = {}
-        self._before = self._right(model.state, context) if known else np.zeros(len(self.data), bool)
+        self._before = self._mark_correct(model.state, context) if known else np.zeros(len(self.data), bool)
 
     def __call__(self, state: State, context: Context) -> dict[str, Any]:
         """Returns the scores for the model's history, or raises a `UserError` if the known classes lose too much."""
-        right, truth = {"before": self._before, "after": self._right(state, context)}, self.data.labels
+        right, truth = {"before": self._before, "after": self._mark_correct(state, context)}, self.data.labels
 
         def accuracies(rows: np.ndarray) -> dict[str, Any]:
             return {when: 100 * float(flags[rows].mean()) if rows.any() else None for when, flags in right.items()}
@@ -63,25 +65,26 @@ class RegressionCheck:
         by_class = [
             {"label": self.classes[label], **accuracies(truth == label)} for label in np.unique(truth[self.old])
         ]
-        losers = sorted((one for one in by_class if _drop(one) > 0), key=_drop, reverse=True)[:LOSERS]
+        losers = sorted((one for one in by_class if _points_lost(one) > 0), key=_points_lost, reverse=True)[:LOSERS]
         found = {"images": int(self.old.sum()), **accuracies(self.old), "accuracy": 100 * float(right["after"].mean())}
         self.outcome = found | {"lost_most": losers}
-        if self.max_drop is not None and self.old.any() and _drop(found) > self.max_drop + 1e-9:
+        if self.max_drop is not None and self.old.any() and _points_lost(found) > self.max_drop + 1e-9:
             raise UserError(
                 f"The known classes would fall from {found['before']:.1f}% to {found['after']:.1f}%, which is more "
-                f"than --max-drop {self.max_drop:g}, so the model is unchanged. They lose most: {describe(losers)}."
+                f"than --max-drop {self.max_drop:g}, so the model is unchanged. "
+                f"They lose most: {describe_losses(losers)}."
             )
         return {"check": found}
 
-    def _right(self, state: State, context: Context) -> np.ndarray:
+    def _mark_correct(self, state: State, context: Context) -> np.ndarray:
         scores = Predictor(self.method, state)(self.data.images, context, self._cache).decision.scores
         return scores.argmax(axis=1) == self.data.labels
 
 
-def describe(losers: Sequence[dict[str, Any]]) -> str:
+def describe_losses(losers: Sequence[dict[str, Any]]) -> str:
     """Returns a phrase for the classes that lost most."""
     return ", ".join(f"{one['label']} ({one['before']:.0f}% to {one['after']:.0f}%)" for one in losers)
 
 
-def _drop(accuracies: dict[str, Any]) -> float:
+def _points_lost(accuracies: dict[str, Any]) -> float:
     return accuracies["before"] - accuracies["after"]

@@ -17,7 +17,7 @@ _PACKAGES = ("boostcl_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"
 
 def summarise(record: Record, store: Store, test_images: Sequence[int] = ()) -> dict[str, Any]:
     """Returns the content of results.json. `overall` needs `test_images`, the number that each task has."""
-    accuracy, last = _matrix(record), record.lessons[-1].scores
+    accuracy, last = _accuracy_matrix(record), record.lessons[-1].scores
     seconds: Counter[str] = Counter()
     for lesson in record.lessons:
         seconds.update(lesson.seconds)
@@ -27,7 +27,7 @@ def summarise(record: Record, store: Store, test_images: Sequence[int] = ()) -> 
         "steps": len(record.lessons),
         "accuracy": accuracy,
         "faa": metrics.final_average_accuracy(accuracy),
-        **(_history(record) or {"caa": None, "ffm": None}),
+        **(_history_metrics(record) or {"caa": None, "ffm": None}),
         "overall": metrics.overall_accuracy(accuracy, test_images) if test_images else None,
         **{key: last[key] for key in ("task_accuracy", "first_stage_accuracy", "filtered", "passes")},
         "protocol": "test-set threshold" if record.config["routing"]["filter"] == "test" else "per-image",
@@ -35,8 +35,8 @@ def summarise(record: Record, store: Store, test_images: Sequence[int] = ()) -> 
         "seconds": {**seconds, "total": sum(seconds.values())},
         "config": record.config,
         "fingerprints": {
-            "images": _short([lesson.fingerprint for lesson in record.lessons]),
-            "weights": _short(sorted(record.backbones.items())),
+            "images": _combine_digests([lesson.fingerprint for lesson in record.lessons]),
+            "weights": _combine_digests(sorted(record.backbones.items())),
         },
         "devices": devices.describe(),
         "versions": versions(),
@@ -45,12 +45,12 @@ def summarise(record: Record, store: Store, test_images: Sequence[int] = ()) -> 
 
 def versions(*more: str) -> dict[str, str | None]:
     """Returns the versions of Python, of the packages that results depend on, and of any `more`."""
-    return {"python": platform.python_version()} | {name: _version(name) for name in (*_PACKAGES, *more)}
+    return {"python": platform.python_version()} | {name: _find_version(name) for name in (*_PACKAGES, *more)}
 
 
 def task_metrics(record: Record, test_images: Sequence[int]) -> dict[str, float]:
     """Returns what a callback is told once a task is committed."""
-    accuracy, last = _matrix(record), record.lessons[-1]
+    accuracy, last = _accuracy_matrix(record), record.lessons[-1]
     learned = {"images": last.images, "classes": len(record.classes), "seconds": sum(last.seconds.values())}
     if not last.scores:
         return learned
@@ -58,28 +58,29 @@ def task_metrics(record: Record, test_images: Sequence[int]) -> dict[str, float]
         **{name: value for name, value in last.scores.items() if value is not None},
         **{f"accuracy/task {number}": value for number, value in enumerate(accuracy[-1], start=1)},
         "accuracy": metrics.final_average_accuracy(accuracy),
-        **_history(record),
+        **_history_metrics(record),
         "overall": metrics.overall_accuracy(accuracy, test_images)[-1],
         **learned,
     }
 
 
-def _matrix(record: Record) -> metrics.Matrix:
+def _accuracy_matrix(record: Record) -> metrics.Matrix:
     return [lesson.scores["accuracy"] for lesson in record.lessons if lesson.scores]
 
 
-def _history(record: Record) -> dict[str, float]:
+def _history_metrics(record: Record) -> dict[str, float]:
     """The measures that need a test after every task, if there was one."""
-    if len(accuracy := _matrix(record)) < len(record.lessons):
+    accuracy = _accuracy_matrix(record)
+    if len(accuracy) < len(record.lessons):
         return {}
     return {"caa": metrics.cumulative_average_accuracy(accuracy), "ffm": metrics.final_forgetting(accuracy)}
 
 
-def _short(digests: Sequence[object]) -> str:
+def _combine_digests(digests: Sequence[object]) -> str:
     return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
 
-def _version(package: str) -> str | None:
+def _find_version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -1,6 +1,13 @@
-"""Where each method departs from the keys' defaults, so that it learns in a few dozen steps a task."""
+"""The named departures from the defaults in `config.keys`: those of `learn`, and those of each method.
+
+A method's are chosen so that it learns in a few dozen steps a task.
+"""
 
 from boostcl_jax.heads import presets
+
+LEARN_METHOD = "lda"
+LEARN = {"head.balance": True, "head.procedure": "sums"}  # people's classes and calls come in any size
+LEARN_ONE_VIEW = {"head.width": presets.IN_USE.width}  # also, for a new model of a method that has only one view
 
 PATCH_DROPOUT = 0.5  # of our own recipes
 

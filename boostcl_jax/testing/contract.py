@@ -19,14 +19,14 @@ from boostcl_jax.runtime.context import Context
 from boostcl_jax.storage import arrays
 from boostcl_jax.storage.store import Store
 from boostcl_jax.testing import synthetic
-from boostcl_jax.workflows import train
 from boostcl_jax.workflows.export import export
+from boostcl_jax.workflows.train import train
 
 _SMALL = {"data.num_tasks": 2, "replay.epochs": 3, "distill.outputs": 64, "distill.hidden": 32, "prompt.mlp_width": 32}
 
 
 @functools.cache
-def _tiny_inputs(folder: Path) -> dict[str, Any]:
+def _write_inputs(folder: Path) -> dict[str, Any]:
     """The settings that name the backbone and the images, which are written once for all methods."""
     values = synthetic.tiny_settings(synthetic.write_backbone(folder / "backbone"))
     return values | {"data.source": str(synthetic.write_benchmark(folder / "data"))}
@@ -61,7 +61,7 @@ class Contract:
     @classmethod
     def settings(cls, tmp_path_factory: pytest.TempPathFactory) -> ConfigDict:
         """The method's config, on a tiny backbone and tiny images."""
-        values = _tiny_inputs(tmp_path_factory.getbasetemp() / "boostcl-contract") | _SMALL
+        values = _write_inputs(tmp_path_factory.getbasetemp() / "boostcl-contract") | _SMALL
         if "head.views" not in methods.recipe(cls.method).fixed:
             values["head.views"] = 3
         return config.resolved(config.defaults(cls.method), values | dict(cls.overrides))
@@ -71,7 +71,7 @@ class Contract:
     def run(cls, settings: ConfigDict, tmp_path_factory: pytest.TempPathFactory) -> Run:
         """An unbroken run."""
         workdir = tmp_path_factory.mktemp("run")
-        return Run(workdir, train.run(settings, workdir)["accuracy"], load(workdir))
+        return Run(workdir, train(settings, workdir)["accuracy"], load(workdir))
 
     def test_it_learns_two_tasks_well_above_chance(self, run: Run) -> None:
         """Chance is 17%."""
@@ -99,9 +99,9 @@ class Contract:
                 raise KeyboardInterrupt
 
         with pytest.raises(KeyboardInterrupt):
-            train.run(settings, tmp_path, callback=stop_after_a_task)
+            train(settings, tmp_path, callback=stop_after_a_task)
         assert Store(tmp_path).current() == 1
-        assert train.run(settings, tmp_path)["accuracy"] == run.accuracy
+        assert train(settings, tmp_path)["accuracy"] == run.accuracy
         np.testing.assert_equal(Store(tmp_path).state(len(run.accuracy)), arrays.flatten(run.model.state))
 
     def test_an_image_gets_the_same_answer_alone_shuffled_or_among_other_tasks(self, run: Run) -> None:

@@ -1,4 +1,4 @@
-"""Runs the checks in turn, on all hosts in step, and gathers their findings in a report."""
+"""`doctor`: run the checks in turn, on all hosts together, and gather their findings in a report."""
 
 import functools
 import logging
@@ -10,10 +10,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from boostcl_jax.config import flatten
-from boostcl_jax.diagnostics import arithmetic, machine, redaction, trial
+from boostcl_jax.diagnostics import arithmetic, machine, redaction
 from boostcl_jax.diagnostics import workdir as folders
-from boostcl_jax.diagnostics.findings import FAILED, OK, SKIPPED, WARNING, Finding, agreed, attempted
+from boostcl_jax.diagnostics.findings import FAILED, OK, SKIPPED, WARNING, Finding, agree, attempt
 from boostcl_jax.diagnostics.rehearsal import Rehearsal
+from boostcl_jax.diagnostics.trial import Trial, build_tiny_task
 from boostcl_jax.errors import UserError
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 from boostcl_jax.workflows.steps import options
@@ -21,7 +22,7 @@ from boostcl_jax.workflows.steps import options
 logger = logging.getLogger(__name__)
 
 MENDS = {
-    "devices": machine.LINKS,
+    "devices": machine.NETWORK_MEND,
     "versions": "Install this package again, in a fresh environment.",
     "accelerator": "Check the accelerator's driver with its own tools, such as nvidia-smi.",
     "config": "Check the config, and that the workdir can be read.",
@@ -72,46 +73,46 @@ def doctor(
     options.check(overrides, None)
     if overrides and config is None:
         raise UserError(f"{next(iter(overrides))} is a key of a config, and none is named. Add --config CONFIG.")
-    examine = _Examination()
-    examine("devices", examine.devices, joint=True)
-    examine("versions", machine.versions)
-    examine("accelerator", machine.accelerator, needs=["devices"])
-    run = None if config is None else Rehearsal(config, workdir, overrides or {}, examine.hosts)
-    if run:
-        examine("config", run.config)
-    settings = flatten(run.settings) if run else {}
+    checks = _Checklist()
+    checks.run("devices", checks.find_hosts, joint=True)
+    checks.run("versions", machine.check_versions)
+    checks.run("accelerator", machine.check_accelerator, needs=["devices"])
+    rehearsal = None if config is None else Rehearsal(config, workdir, overrides or {}, checks.hosts)
+    if rehearsal:
+        checks.run("config", rehearsal.check_config)
+    settings = flatten(rehearsal.settings) if rehearsal else {}
     kernels, schedule = settings.get("head.kernels", "auto"), settings.get("head.schedule", "auto")
-    examine("precision", functools.partial(arithmetic.precision, kernels), needs=["devices"])
-    examine("head", functools.partial(arithmetic.head, kernels, schedule), needs=["devices"])
+    checks.run("precision", lambda: arithmetic.check_precision(kernels), needs=["devices"])
+    checks.run("head", lambda: arithmetic.check_head(kernels, schedule), needs=["devices"])
 
-    steps = trial.Trial(examine.hosts)
-    if run:
-        examine("weights", run.weights, needs=["config"])
-        examine("data", run.data, needs=["config"])
-        folder = functools.partial(folders.shared_and_writable, run.workdir, examine.hosts, run.settings)
-        examine("workdir", folder, needs=["devices"] if workdir else ["devices", "config"], joint=True)
-        examine("memory", run.memory, needs=["devices", "weights", "data"], joint=True)
-        examine("disk", run.disk, needs=["memory", "workdir"])
-        examine("step", lambda: steps.step(*run.first_task()), needs=["memory"], joint=True)
-        examine("input", steps.input, needs=["step"])
+    trial = Trial(checks.hosts)
+    if rehearsal:
+        checks.run("weights", rehearsal.check_weights, needs=["config"])
+        checks.run("data", rehearsal.check_data, needs=["config"])
+        folder = functools.partial(folders.shared_and_writable, rehearsal.workdir, checks.hosts, rehearsal.settings)
+        checks.run("workdir", folder, needs=["devices"] if workdir else ["devices", "config"], joint=True)
+        checks.run("memory", rehearsal.check_memory, needs=["devices", "weights", "data"], joint=True)
+        checks.run("disk", rehearsal.check_disk, needs=["memory", "workdir"])
+        checks.run("step", lambda: trial.check_step(*rehearsal.first_task()), needs=["memory"], joint=True)
+        checks.run("input", trial.check_input, needs=["step"])
     else:
         if workdir:
-            folder = functools.partial(folders.shared_and_writable, workdir, examine.hosts, None)
-            examine("workdir", folder, needs=["devices"], joint=True)
-        examine("step", lambda: steps.step(*trial.stand_in(), "A tiny ViT"), needs=["devices"], joint=True)
+            folder = functools.partial(folders.shared_and_writable, workdir, checks.hosts, None)
+            checks.run("workdir", folder, needs=["devices"], joint=True)
+        checks.run("step", lambda: trial.check_step(*build_tiny_task(), "A tiny ViT"), needs=["devices"], joint=True)
 
     report = {
-        "ok": all(check["status"] != FAILED for check in examine.checks.values()),
-        "host": examine.hosts.index,
-        "shared": examine.in_step,
-        "checks": list(examine.checks.values()),
+        "ok": all(check["status"] != FAILED for check in checks.results.values()),
+        "host": checks.hosts.index,
+        "shared": checks.connected,
+        "checks": list(checks.results.values()),
         "config": settings or None,
         "environment": redaction.environment(),
     }
-    return redaction.redacted(report, settings)
+    return redaction.redact(report, settings)
 
 
-class _Examination:
+class _Checklist:
     """The findings so far.
 
     A check that a host makes alone cannot upset the others: whatever happens, all then exchange their findings.
@@ -120,23 +121,24 @@ class _Examination:
     """
 
     def __init__(self) -> None:
-        self.hosts, self.in_step, self.checks = ALONE, True, dict[str, dict[str, Any]]()
+        self.hosts, self.connected = ALONE, True
+        self.results: dict[str, dict[str, Any]] = {}
 
-    def __call__(
-        self, name: str, check: Callable[[], Finding], *, needs: Sequence[str] = (), joint: bool = False
-    ) -> None:
+    def run(self, name: str, check: Callable[[], Finding], *, needs: Sequence[str] = (), joint: bool = False) -> None:
+        """Runs a check and records its finding. It is skipped unless those that it `needs` have passed."""
         start = time.perf_counter()
-        if unmet := [other for other in needs if self.checks[other]["status"] not in (OK, WARNING)]:
+        unmet = [other for other in needs if self.results[other]["status"] not in (OK, WARNING)]
+        if unmet:
             finding = Finding(f"It needs the check of {' and '.join(unmet)} to pass.", SKIPPED)
-        elif joint and not self.in_step:
+        elif joint and not self.connected:
             finding = Finding("The hosts have lost touch.", SKIPPED)
         else:
             logger.info("Checking %s", name)
-            finding = attempted(functools.partial(self._jointly, check) if joint else check, MENDS[name])
-            if self.in_step and not joint:
-                exchange = functools.partial(agreed, finding, self.hosts)
-                finding = attempted(functools.partial(self._jointly, exchange), machine.LINKS)
-        self.checks[name] = {
+            finding = attempt(functools.partial(self._run_jointly, check) if joint else check, MENDS[name])
+            if self.connected and not joint:
+                exchange = functools.partial(agree, finding, self.hosts)
+                finding = attempt(functools.partial(self._run_jointly, exchange), machine.NETWORK_MEND)
+        self.results[name] = {
             "name": name,
             "status": finding.status,
             "summary": finding.summary,
@@ -145,19 +147,19 @@ class _Examination:
             "seconds": round(time.perf_counter() - start, 2),
         }
 
-    def devices(self) -> Finding:
+    def find_hosts(self) -> Finding:
         """The first check, which finds the hosts and whether they can talk at all."""
         try:
             self.hosts = Hosts.of_run()
         except Exception as error:  # for a platform that is not installed, it is a bare AssertionError
-            return machine.not_started(error)
-        finding = machine.devices_and_hosts()
-        self.in_step = self.hosts.count == 1 or finding.status != FAILED
+            return machine.explain_start_failure(error)
+        finding = machine.check_devices()
+        self.connected = self.hosts.count == 1 or finding.status != FAILED
         return finding
 
-    def _jointly(self, check: Callable[[], Finding]) -> Finding:
+    def _run_jointly(self, check: Callable[[], Finding]) -> Finding:
         try:
             return check()
         except Exception:
-            self.in_step = self.hosts.count == 1
+            self.connected = self.hosts.count == 1
             raise

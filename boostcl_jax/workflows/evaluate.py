@@ -43,10 +43,10 @@ def evaluate(
     if not isinstance(threshold, numbers.Real) or not 0 <= threshold <= 1:
         raise UserError(f"The threshold is {threshold!r}; it is a confidence, from 0 to 1.")
     opened = model if isinstance(model, Model) else load(model)
-    return assess(opened, source, labels, threshold, same, distinct, skip_unreadable, Monitor(verbose))[0]
+    return evaluate_with_answers(opened, source, labels, threshold, same, distinct, skip_unreadable, verbose)[0]
 
 
-def assess(
+def evaluate_with_answers(
     model: Model,
     source: Images,
     labels: Iterable[Any] | None,
@@ -54,15 +54,13 @@ def assess(
     same: Mapping[str, str] | None,
     distinct: bool,
     skip_unreadable: bool,
-    monitor: Monitor,
+    verbose: bool,
 ) -> tuple[dict[str, Any], labelled.Answers]:
     """Returns what `evaluate` does, and the answers behind it."""
-    found = check_images.read_labelled(source, labels, model.classes, same, distinct)
-    checked = check_images.check(
-        *found, model.method.encoders.values(), skip_unreadable=skip_unreadable, monitor=monitor
-    )
-    answers = labelled.answer(model, checked.names, checked.images, monitor)
+    monitor, encoders = Monitor(verbose), model.method.encoders.values()
+    names, images = check_images.list_labelled(source, labels, model.classes, same, distinct)
+    checked = check_images.check(names, images, encoders, skip_unreadable=skip_unreadable, monitor=monitor)
+    answers = labelled.predict(model, checked.names, checked.images, monitor)
     summary = labelled.summarise(answers, model.classes, threshold)
-    return summary | {
-        "unlearned_classes": [name for name in checked.names if name not in summary["per_class"]]
-    }, answers
+    summary["unlearned_classes"] = [name for name in checked.names if name not in summary["per_class"]]
+    return summary, answers

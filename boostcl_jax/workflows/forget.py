@@ -17,8 +17,8 @@ from boostcl_jax.sources.folders import IMAGE_EXTENSIONS, find_images
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import check_images, sums
-from boostcl_jax.workflows.steps.check_images import Checked, Images
-from boostcl_jax.workflows.steps.classes import require_class
+from boostcl_jax.workflows.steps.check_images import CheckedImages, Images
+from boostcl_jax.workflows.steps.options import require_class
 
 
 def forget(
@@ -61,28 +61,27 @@ def forget(
     Returns:
         The number of `images` forgotten, the classes that are `removed`, and the `classes` now.
     """
-    store, names = (
-        Store(model),
-        list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes],
-    )
+    store = Store(model)
+    names = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
     if (source is not None and names) or (source is None and not names and not purge):
         raise UserError("Say what to forget: either images, or classes with --class NAME.")
-    store.record()
+    store.record()  # refuses what is no model, before the lock would make it a folder
     with store.writing():
         record = store.record()
         if source is None and not names:
             store.purge()
             return {"images": 0, "removed": [], "classes": record.classes}
-        before = sums.read(store, sums.opened(store, "forget", backbone))
+        before = sums.read(store, sums.load_additive(store, "forget", backbone))
         if source is None:
-            after = before.renamed(dict.fromkeys((require_class(name, record) for name in names), None))
+            after = before.rename(dict.fromkeys((require_class(name, record) for name in names), None))
         else:
             if not inexact:
                 advice = "Forget them where they were learned, or add --inexact to leave that rounding behind."
                 sums.check_arithmetic(before.model, record.arithmetic, advice)
             monitor = Monitor(verbose)
-            checked = _checked(source, labels, before.model, same, monitor)
-            after = before.minus(sums.of_images(before.model, checked, _learned(checked, before, store), monitor))
+            checked = _read_images(source, labels, before.model, same, monitor)
+            learned = _find_learned(checked, before, store)
+            after = before.minus(sums.sum_images(before.model, checked, learned, monitor))
         if not after.classes:
             raise UserError(f"That is all that {store.path} has learned. To start again, delete the folder.")
         images, kept = before.seen.total() - after.seen.total(), set(after.classes)
@@ -94,30 +93,23 @@ def forget(
     }
 
 
-def _checked(
+def _read_images(
     source: Images, labels: Iterable[Any] | None, model: Model, same: Mapping[str, str] | None, monitor: Monitor
-) -> Checked:
+) -> CheckedImages:
     """The images to forget. Those without a label get a blank one."""
     if labels is not None or (isinstance(source, str | os.PathLike) and not _is_unlabelled(Path(source))):
-        names, images = check_images.read_labelled(source, labels, model.classes, same, distinct=True)
+        names, images = check_images.list_labelled(source, labels, model.classes, same, distinct=True)
     else:
-        given = [source] if isinstance(source, str | os.PathLike) else several(source)
-        found = [
-            one for item in given for one in (find_images([item]) if isinstance(item, str | os.PathLike) else [item])
-        ]
+        found: list[Any] = []
+        for item in [source] if isinstance(source, str | os.PathLike) else several(source):
+            found += find_images([item]) if isinstance(item, str | os.PathLike) else [item]
         if not found:
             raise UserError("There are no images among those to forget.")
         names, images = [""], ImageSet(found, np.zeros(len(found)))
     # A file that `learn` could not read was never learned, but one that the user names is meant.
     skip = isinstance(source, str | os.PathLike) and os.path.isdir(source)
-    return check_images.check(
-        names,
-        images,
-        model.method.encoders.values(),
-        skip_unreadable=skip,
-        monitor=monitor,
-        advice="Nothing was forgotten.",
-    )
+    encoders, advice = model.method.encoders.values(), "Nothing was forgotten."
+    return check_images.check(names, images, encoders, skip_unreadable=skip, monitor=monitor, advice=advice)
 
 
 def _is_unlabelled(path: Path) -> bool:
@@ -125,7 +117,7 @@ def _is_unlabelled(path: Path) -> bool:
     return any(file.suffix.lower() in IMAGE_EXTENSIONS and not file.is_dir() for file in (path, *path.glob("[!.]*")))
 
 
-def _learned(checked: Checked, contents: sums.Contents, store: Store) -> Seen:
+def _find_learned(checked: CheckedImages, contents: sums.Contents, store: Store) -> Seen:
     """What the model has seen of these images: under their label, or under any if that is no class of the model."""
     learned, seen, classes, found = defaultdict(list), contents.seen, set(contents.classes), Seen()
     for digest, name in seen:

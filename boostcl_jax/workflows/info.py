@@ -31,7 +31,6 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         return record, state
 
     record, state = store.consistently(read)
-    history = [{"command": one.command, "images": one.images, "new_classes": one.new_classes} for one in record.lessons]
     added = defaultdict(list)
     for name, step in zip(record.classes, record.introduced, strict=True):
         added[step].append(name)
@@ -44,7 +43,10 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "backbone": {**record.config["backbone"], "sha256": record.backbones["main"], "revision": revision},
         "classes": record.classes,
         "tasks": record.tasks,
-        "history": [entry | {"classes": added[step]} for step, entry in enumerate(history)],
+        "history": [
+            {"command": one.command, "images": one.images, "new_classes": one.new_classes, "classes": added[step]}
+            for step, one in enumerate(record.lessons)
+        ],
         "arithmetic": record.arithmetic,
         "remains": record.remains,
         "state_bytes": sum(array.nbytes for array in state.values()),

@@ -18,13 +18,12 @@ from boostcl_jax.storage import generation
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows.learn import MAY_CHANGE
 from boostcl_jax.workflows.steps import check_images, sums
-from boostcl_jax.workflows.steps.check_images import Checked
+from boostcl_jax.workflows.steps.check_images import CheckedImages
 
 logger = logging.getLogger(__name__)
 
-_MAY_DIFFER = (*MAY_CHANGE, *keys.TRAIN_ONLY)
+_MAY_DIFFER = (*keys.ADJUSTABLE, *keys.TRAIN_ONLY)
 
 
 def merge(
@@ -65,10 +64,10 @@ def merge(
     if len(paths) < 2:
         raise UserError("Name the folder for the result, and then two or more models to merge.")
     target, monitor = Store(out), Monitor(verbose)
-    first, *others = sorted(map(Store, paths), key=lambda store: not _same_place(store, target))
-    if target.current() and not _same_place(first, target):
+    first, *others = sorted(map(Store, paths), key=lambda store: not _is_same_folder(store, target))
+    if target.current() and not _is_same_folder(first, target):
         raise UserError(f"{out} holds a model already. Name a new folder, or list it among the models to merge.")
-    model = sums.opened(first, "merge", backbone)
+    model = sums.load_additive(first, "merge", backbone)
     for other in others:
         _check_alike(first, model.record, other, other.record())
     arithmetic = sorted({name for store in (first, *others) for name in store.record().arithmetic})
@@ -77,32 +76,34 @@ def merge(
     model, images = replace(model, record=replace(model.record, arithmetic=arithmetic)), None
     if shared is not None:
         sums.check_arithmetic(model, arithmetic, "Forget the shared images from one model, where it learned them.")
-        found = check_images.read_labelled(shared, None, model.classes, distinct=True)
+        found = check_images.list_labelled(shared, None, model.classes, distinct=True)
         images = check_images.check(*found, model.method.encoders.values(), skip_unreadable=True, monitor=monitor)
 
-    merged, renames, repeats = _read(first, model), name_map(same), 0
+    merged, renames, repeats = _read_contents(first, model), name_map(same), 0
     if unused := set(renames).difference(*(other.record().classes for other in others)):
         raise UserError(f"--same names {min(unused)!r}, which is no class of the models after {first.path}.")
     before = merged.seen.total()
     for other in others:
-        contents = _read(other, model)
-        contents = contents.renamed({old: new for old, new in renames.items() if old in contents.classes})
+        contents = _read_contents(other, model)
+        contents = contents.rename({old: new for old, new in renames.items() if old in contents.classes})
         _check_names(merged, contents, distinct)
-        repeats += (common := merged.seen & contents.seen).total()
-        if common == merged.seen != contents.seen:
-            merged = contents.ordered(list(dict.fromkeys(merged.classes + contents.classes)))
+        common = merged.seen & contents.seen
+        repeats += common.total()
+        if common == merged.seen != contents.seen:  # the other model holds all images so far, and more
+            merged = contents.reorder(list(dict.fromkeys(merged.classes + contents.classes)))
         elif not common:
             merged = merged.plus(contents)
-        elif common != contents.seen:
-            merged = merged.plus(contents.minus(_common(common, other, [first, *others], model, images, monitor)))
+        elif common != contents.seen:  # else it brings nothing new
+            overlap = _sum_common(common, other, [first, *others], model, images, monitor)
+            merged = merged.plus(contents.minus(overlap))
 
-    if merged.seen.total() > before or not _same_place(first, target):  # else there is nothing to undo
+    if merged.seen.total() > before or not _is_same_folder(first, target):  # else there is nothing to undo
         _commit(target, first, merged, merged.seen.total() - before)
     added = merged.classes[len(model.classes) :]
     return {"images": merged.seen.total(), "shared": repeats, "added": added, "classes": merged.classes}
 
 
-def _same_place(one: Store, other: Store) -> bool:
+def _is_same_folder(one: Store, other: Store) -> bool:
     return os.path.realpath(one.path) == os.path.realpath(other.path)
 
 
@@ -124,46 +125,47 @@ def _check_alike(first: Store, ours: Record, other: Store, theirs: Record) -> No
 
 def _check_names(merged: sums.Contents, other: sums.Contents, distinct: bool) -> None:
     """Two classes that only one side each has, and that share images, are one that was renamed on one side."""
-    here = dict(merged.seen.elements())
-    disputed = [(name, here[digest]) for digest, name in other.seen - merged.seen if here.get(digest, name) != name]
+    known = dict(merged.seen.elements())  # each image's class, by its digest
+    conflicts = [(name, known[digest]) for digest, name in other.seen - merged.seen if known.get(digest, name) != name]
     if not distinct:
         check_near(other.classes, merged.classes)
-        if pairs := {pair for pair in set(disputed) if pair[0] not in merged.classes and pair[1] not in other.classes}:
+        pairs = {(new, old) for new, old in set(conflicts) if new not in merged.classes and old not in other.classes}
+        if pairs:
             raise near_error(sorted(pairs), "of different models stand for the same images")
-    if disputed:
+    if conflicts:
         logger.warning(
             "%d images are now learned under two classes, such as %s and %s. `boostcl forget` removes a wrong one.",
-            len(disputed),
-            *disputed[0],
+            len(conflicts),
+            *conflicts[0],
         )
 
 
-def _read(store: Store, model: Model) -> sums.Contents:
+def _read_contents(store: Store, model: Model) -> sums.Contents:
     return store.consistently(functools.partial(sums.read, store, model))
 
 
-def _common(
-    common: Seen, other: Store, stores: list[Store], model: Model, images: Checked | None, monitor: Monitor
+def _sum_common(
+    common: Seen, other: Store, stores: list[Store], model: Model, images: CheckedImages | None, monitor: Monitor
 ) -> sums.Contents:
     """The contents of exactly these images: from a generation that holds them alone, or else from the images."""
 
-    def stored(store: Store) -> sums.Contents | None:
+    def find_stored(store: Store) -> sums.Contents | None:
         whole = (found for found in (store.latest(), store.previous()) if found and found.seen() == common)
         # What remains of a forgotten class can be subtracted only from the model that holds it.
         usable = (found for found in whole if store is other or not found.record.remains)
         return next((sums.read(store, model, found) for found in usable), None)
 
     for store in stores:
-        if contents := store.consistently(functools.partial(stored, store)):
+        if contents := store.consistently(functools.partial(find_stored, store)):
             return contents
     at_hand = set(images.digests if images else ())
-    if images and not (missing := [name for digest, name in common if digest not in at_hand]):
-        return sums.of_images(model, images, common, monitor)
-    names = sorted(set(missing if images else (name for _, name in common)))
+    missing = sorted({name for digest, name in common if digest not in at_hand})
+    if images and not missing:
+        return sums.sum_images(model, images, common, monitor)
     raise UserError(
         f"{other.path} shares {common.total()} images with the models before it, which would count twice. To take them "
-        f"out once, give --shared SOURCE with {'the rest of ' if images else ''}the images of {', '.join(names[:5])}"
-        f"{' and more' if len(names) > 5 else ''}."
+        f"out once, give --shared SOURCE with {'the rest of ' if images else ''}the images of {', '.join(missing[:5])}"
+        f"{' and more' if len(missing) > 5 else ''}."
     )
 
 
@@ -171,7 +173,7 @@ def _commit(target: Store, first: Store, merged: sums.Contents, images: int) -> 
     """Commits the result as the next step of the first model's history."""
     record = merged.model.record
     with target.writing():
-        if not _same_place(first, target):
+        if not _is_same_folder(first, target):
             if target.current():
                 raise UserError(f"Another process has just created {target.path}. Name another folder.")
             generation.copy(first.generation(len(record.lessons)), target.generation(len(record.lessons)))

@@ -13,7 +13,7 @@ from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import sums
-from boostcl_jax.workflows.steps.classes import require_class
+from boostcl_jax.workflows.steps.options import require_class
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def rename(
         The `classes` now.
     """
     store, new = Store(model), class_name(new)
-    store.record()
+    store.record()  # refuses what is no model, before the lock would make it a folder
     with store.writing():
         record = store.record()
         old = require_class(old, record)
@@ -52,17 +52,18 @@ def rename(
         before, number = store.latest(), len(record.lessons) + 1
         classes = [new if name == old else name for name in record.classes]
         seen = Seen({(digest, new if name == old else name): n for (digest, name), n in before.seen().items()})
-        before.check()  # or the new generation would not know what it lacks
+        before.check()  # or the copy would hide any damage to the files
         generation.copy(before.path / "grams", store.generation(number) / "grams")
         store.commit(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), before.state(), seen)
     return {"classes": classes}
 
 
 def _join_classes(store: Store, old: str, new: str, backbone: str | None) -> Record:
-    contents = sums.read(store, sums.opened(store, "join classes", backbone))
-    if both := sum(name == old and (digest, new) in contents.seen for digest, name in contents.seen):
+    contents = sums.read(store, sums.load_additive(store, "join classes", backbone))
+    both = sum(name == old and (digest, new) in contents.seen for digest, name in contents.seen)
+    if both:
         raise UserError(
             f"{both} images were learned as both {old!r} and {new!r}, and would count twice. First take them out of "
             f"one: `boostcl forget` with a class folder or a table that has them as {old!r}."
         )
-    return sums.commit(store, contents.renamed({old: new}), "rename", images=0)
+    return sums.commit(store, contents.rename({old: new}), "rename", images=0)

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from boostcl_jax.diagnostics.findings import Finding, agreed
+from boostcl_jax.diagnostics.findings import Finding, agree
 from boostcl_jax.runtime.hosts import Hosts
 from tests import children, synthetic
 
@@ -69,8 +69,8 @@ def test_a_host_that_fails_in_a_step_says_so_and_the_other_stops(cluster):
 
 def test_hosts_that_differ_fail_and_a_warning_on_one_is_kept(monkeypatch):
     def among(*findings):
-        monkeypatch.setattr("boostcl_jax.diagnostics.findings.exchanged", lambda *_: findings)
-        return agreed(findings[0], Hosts(0, len(findings)))
+        monkeypatch.setattr("boostcl_jax.diagnostics.findings.exchange", lambda *_: findings)
+        return agree(findings[0], Hosts(0, len(findings)))
 
     old, new = (Finding("Fine.", facts={"jax": version}, alike={"jax": version}) for version in ("0.10", "0.12"))
     assert among(old, old)[:4] == old[:4]

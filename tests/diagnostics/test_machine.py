@@ -46,9 +46,9 @@ def nvidia_smi(tmp_path, monkeypatch):
 def test_a_wrong_or_missing_package_is_named(installed, monkeypatch, name, version, mend):
     monkeypatch.setattr(importlib.metadata, "requires", lambda _: ["flax>=0.12", "scipy", 'absent; extra == "tpu"'])
     installed["boostcl_jax"] = "0.2.0"
-    assert machine.versions().status == "ok"
+    assert machine.check_versions().status == "ok"
     installed[name] = version
-    finding = machine.versions()
+    finding = machine.check_versions()
     assert finding.status == "failed"
     assert name in finding.summary
     assert mend in finding.mend
@@ -66,9 +66,9 @@ def test_a_wrong_or_missing_package_is_named(installed, monkeypatch, name, versi
 )
 def test_a_gpu_that_jax_cannot_see(nvidia_smi, installed, driver, plugin, mend):
     installed.update({name: "0.10.2" if name == plugin else None for name in machine.PLUGINS})
-    assert machine.accelerator().status == "ok"
+    assert machine.check_accelerator().status == "ok"
     nvidia_smi(f"NVIDIA L4, {driver}\nNVIDIA L4, {driver}")
-    finding = machine.accelerator()
+    finding = machine.check_accelerator()
     assert finding.status == "failed"
     assert "2 x NVIDIA L4" in finding.summary
     assert mend in finding.mend
@@ -76,14 +76,17 @@ def test_a_gpu_that_jax_cannot_see(nvidia_smi, installed, driver, plugin, mend):
 
 def test_a_gpu_that_is_used_or_hidden_on_purpose_is_no_failure(nvidia_smi, monkeypatch):
     nvidia_smi("NVIDIA-SMI has failed.", status=9)
-    assert machine.accelerator()[:2] == ("JAX uses the CPU, and nvidia-smi fails: NVIDIA-SMI has failed.", "warning")
+    assert machine.check_accelerator()[:2] == (
+        "JAX uses the CPU, and nvidia-smi fails: NVIDIA-SMI has failed.",
+        "warning",
+    )
     nvidia_smi("NVIDIA L4, 580.65.06")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert machine.accelerator()[1:3] == ("warning", "To use it, unset CUDA_VISIBLE_DEVICES.")
+    assert machine.check_accelerator()[1:3] == ("warning", "To use it, unset CUDA_VISIBLE_DEVICES.")
     monkeypatch.setattr(machine, "_platforms", lambda: "cpu")
-    assert machine.accelerator()[1:3] == ("warning", "To use it, unset JAX_PLATFORMS.")
+    assert machine.check_accelerator()[1:3] == ("warning", "To use it, unset JAX_PLATFORMS.")
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    assert machine.accelerator().status == "ok"
+    assert machine.check_accelerator().status == "ok"
 
 
 def test_a_tpu_that_jax_cannot_see(nvidia_smi, tmp_path):
@@ -91,21 +94,21 @@ def test_a_tpu_that_jax_cannot_see(nvidia_smi, tmp_path):
         (tmp_path / slot).mkdir()
         (tmp_path / slot / "vendor").write_text("0x1ae0\n")
         (tmp_path / slot / "device").write_text(f"{model}\n")
-        assert machine.accelerator().status == status
-    assert "jax[tpu]" in machine.accelerator().mend
+        assert machine.check_accelerator().status == status
+    assert "jax[tpu]" in machine.check_accelerator().mend
 
 
 def test_devices_that_cannot_add_up_together(monkeypatch):
-    assert machine.devices_and_hosts().status == "ok"
+    assert machine.check_devices().status == "ok"
     monkeypatch.setattr(machine, "_sum_of_ones", lambda: 1.0)
-    assert machine.devices_and_hosts()[1:3] == ("failed", machine.LINKS)
-    monkeypatch.setattr(machine, "PATIENCE", 0.01)
+    assert machine.check_devices()[1:3] == ("failed", machine.NETWORK_MEND)
+    monkeypatch.setattr(machine, "SUM_TIMEOUT", 0.01)
     monkeypatch.setattr(machine, "_sum_of_ones", (link := threading.Event()).wait)
-    assert "did not finish" in machine.devices_and_hosts().summary
+    assert "did not finish" in machine.check_devices().summary
     link.set()
     uneven = [SimpleNamespace(process_index=index, device_kind="cpu") for index in (0, 0, 1)]
     monkeypatch.setattr(jax, "devices", lambda: uneven)
-    assert machine.devices_and_hosts()[:2] == ("The hosts have 2, 1 devices.", "failed")
+    assert machine.check_devices()[:2] == ("The hosts have 2, 1 devices.", "failed")
 
 
 def test_what_needs_no_device_is_checked_when_jax_does_not_start(monkeypatch, settings, tmp_path, nvidia_smi):
@@ -119,7 +122,7 @@ def test_what_needs_no_device_is_checked_when_jax_does_not_start(monkeypatch, se
     passed = [name for name, check in checks.items() if check["status"] == "ok"]
     assert passed == ["versions", "config", "weights", "data"]
     nvidia_smi("NVIDIA L4, 470.57.02")
-    assert "Update the NVIDIA driver" in machine.not_started(AssertionError()).mend
+    assert "Update the NVIDIA driver" in machine.explain_start_failure(AssertionError()).mend
 
 
 def rounded(array, bits):
@@ -129,22 +132,22 @@ def rounded(array, bits):
 
 @pytest.mark.parametrize("bits", [10, 7], ids=["tf32", "bfloat16"])
 def test_products_that_are_rounded_fail_unless_the_head_is_solved_on_the_host(monkeypatch, bits):
-    assert arithmetic.precision("auto").status == "ok"
+    assert arithmetic.check_precision("auto").status == "ok"
     monkeypatch.setattr(xla, "matmul", lambda left, right: rounded(left, bits) @ rounded(right, bits))
-    finding = arithmetic.precision("auto")
+    finding = arithmetic.check_precision("auto")
     assert finding.status == "failed"
     assert "head.kernels=blas" in finding.mend
-    assert arithmetic.precision("blas").status == "ok"
+    assert arithmetic.check_precision("blas").status == "ok"
 
 
 @pytest.mark.parametrize("bits", [10, 7], ids=["tf32", "bfloat16"])
 def test_a_head_with_a_rounded_gram_matrix_fails(monkeypatch, bits):
-    assert arithmetic.head("blas", "sequential").status == "ok"
+    assert arithmetic.check_head("blas", "sequential").status == "ok"
     monkeypatch.setattr(blas, "add_gram", lambda grams, z, add=blas.add_gram: add(grams, rounded(z, bits)))
-    assert arithmetic.head("blas", "sequential")[1:3] == ("failed", arithmetic.MEND)
+    assert arithmetic.check_head("blas", "sequential")[1:3] == ("failed", arithmetic.MEND)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["sequential", "batched"])
 def test_the_head_passes_on_the_kernels_of_an_accelerator(schedule):
-    assert arithmetic.head("xla", schedule).status == "ok"
+    assert arithmetic.check_head("xla", schedule).status == "ok"

@@ -176,6 +176,6 @@ def test_a_report_holds_no_secret(examine, settings, tmp_path, monkeypatch):
 
 def test_a_secret_in_a_config_is_hidden_and_other_values_stay():
     settings = {"mine.api_key": "0123456789", "adapter.tokens": 5, "prompt.keys": "orthogonal", "rate": float("nan")}
-    found = redaction.redacted({"config": settings, "error": "0123456789 was refused"}, settings)
+    found = redaction.redact({"config": settings, "error": "0123456789 was refused"}, settings)
     assert found["config"] == settings | {"mine.api_key": "<hidden>", "rate": None}
     assert found["error"] == "<hidden> was refused"

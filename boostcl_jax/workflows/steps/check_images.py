@@ -1,6 +1,5 @@
 """A user's images, read through once before any long work."""
 
-import functools
 import hashlib
 import itertools
 import logging
@@ -31,7 +30,7 @@ Images = str | os.PathLike[str] | Iterable[ImageLike]
 """A class folder or a table, or images that come with a list of their labels."""
 
 
-class Checked(NamedTuple):
+class CheckedImages(NamedTuple):
     """Labelled images that can all be read."""
 
     names: list[str]  # of the classes, which the labels index
@@ -47,20 +46,24 @@ class Checked(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """Stands for all the images with their classes, in any order."""
+        """A hash of all the images with their classes, whatever their order."""
         return _fingerprint(digest + os.fsencode(name) for digest, name in self.keys)
 
-    def subset(self, kept: Bool[np.ndarray, " n"]) -> "Checked":
+    def subset(self, kept: Bool[np.ndarray, " n"]) -> "CheckedImages":
         """Returns only these images, and only the classes that then have any."""
         images, digests = self.images.subset(kept), list(itertools.compress(self.digests, kept))
         present, labels = np.unique(images.labels, return_inverse=True)
         names = [self.names[label] for label in present]
-        return Checked(names, ImageSet(images.images, labels), digests, self.positions[kept], self.given)
+        return CheckedImages(names, ImageSet(images.images, labels), digests, self.positions[kept], self.given)
 
     def path(self, row: int) -> str | None:
         """Returns the file of an image, or None if it came from memory."""
         image = self.given[self.positions[row]]
         return str(image) if isinstance(image, str | os.PathLike) else getattr(image, "filename", None) or None
+
+    def locate(self, row: int) -> dict[str, Any]:
+        """Returns the `path` of an image, and its `index` among those that the user gave."""
+        return {"path": self.path(row), "index": int(self.positions[row])}
 
     def describe(self, rows: Sequence[int], shown: int = 3) -> str:
         """Returns a phrase that names the first few of these images."""
@@ -68,7 +71,7 @@ class Checked(NamedTuple):
         return listed if len(rows) <= shown else f"{listed} and {len(rows) - shown} more"
 
 
-def read_labelled(
+def list_labelled(
     source: Images,
     labels: Iterable[Any] | None,
     known: Sequence[str],
@@ -101,7 +104,7 @@ def check(
     hosts: Hosts = ALONE,
     monitor: Monitor | None = None,
     advice: str = "Mend or remove them, or add --skip-unreadable.",
-) -> Checked:
+) -> CheckedImages:
     """Decodes every image, and names all unreadable ones: in one error, or in warnings if they are to be skipped.
 
     Args:
@@ -118,31 +121,31 @@ def check(
     size, crop = min(views, default=(0, 0))
     spool = Spool(images.images, size) if len(views) == 1 and crop == 1 and keep else None
 
-    def digest(row: int, image: Image.Image) -> bytes:
+    def digest(row: int, _: ImageLike, image: Image.Image) -> bytes:
         if spool:
             spool.keep(row, image)
         return hashlib.sha256(b"%dx%d" % image.size + image.tobytes()).digest()
 
     least_side = max((encoder.least_side for encoder in encoders), default=None)
-    hashes, problems = _read(images, digest, least_side, hosts, monitor or Monitor())
+    hashes, problems = _digest_images(images, digest, least_side, hosts, monitor or Monitor())
     if problems and not skip_unreadable:
-        raise _refusal(problems, len(images), advice)
+        raise _unreadable_error(problems, len(images), advice)
     for problem in problems:
         logger.warning("Skipped. %s", problem)
-    digests, everyone = [row[:DIGEST_BYTES].tobytes() for row in hashes], np.arange(len(images))
+    digests, is_readable = [row[:DIGEST_BYTES].tobytes() for row in hashes], hashes.max(axis=1) > 0
     kept = ImageSet(spool or images.images, images.labels)
-    checked = Checked(names, kept, digests, everyone, images.images).subset(hashes.max(axis=1) > 0)
+    checked = CheckedImages(names, kept, digests, np.arange(len(images)), images.images).subset(is_readable)
     if empty := sorted({names[label] for label in np.unique(images.labels)} - set(checked.names)):
         raise UserError(f"No image of {', '.join(map(repr, empty))} can be read. Mend or remove these classes.")
     return checked
 
 
-def class_fingerprints(checked: Checked) -> list[str]:
+def class_fingerprints(checked: CheckedImages) -> list[str]:
     """Returns what a model of format 1 knows each class of a `learn` by: a hash of its name and its files' contents."""
     files = defaultdict(list)
     for row, (_, name) in enumerate(checked.keys):
         if path := checked.path(row):
-            files[name].append(_file_digest(path) + os.fsencode(name))
+            files[name].append(_digest_file(path) + os.fsencode(name))
     return [_fingerprint(files[name]) for name in checked.names]
 
 
@@ -155,36 +158,40 @@ def check_files(sets: Sequence[ImageSet], hosts: Hosts, monitor: Monitor) -> lis
     for images in sets:
         hashes = np.zeros((len(images), 0), np.uint8)
         if isinstance(images.images[0], str | os.PathLike):
-            hashes, found = _read(images, functools.partial(_digest_of_file, images), 1, hosts, monitor)
+            hashes, found = _digest_images(images, lambda row, source, _: _digest_file(source), 1, hosts, monitor)
             problems += found
         entries = (b"%d:" % label + row.tobytes() for label, row in zip(images.labels, hashes, strict=True))
         fingerprints.append(_fingerprint(entries))
     if problems:
-        raise _refusal(problems, sum(map(len, sets)), "Mend or remove them.")
+        raise _unreadable_error(problems, sum(map(len, sets)), "Mend or remove them.")
     return fingerprints
 
 
-def _read(
+def _digest_images(
     images: ImageSet,
-    digest: Callable[[int, Image.Image], bytes],
+    digest: Callable[[int, Any, Image.Image], bytes],
     least_side: int | None,
     hosts: Hosts,
     monitor: Monitor,
 ) -> tuple[UInt8[np.ndarray, "n 32"], list[str]]:
-    """Each image's digest, or zeros if it cannot be decoded, and why those cannot. The hosts share the work."""
-    mine, found, problems = range(len(images))[hosts.share_of], [], []
-    with monitor.bar("reading", len(mine)) as bar:
-        for row, (_, image) in zip(mine, decoded((images.images[row] for row in mine), least_side), strict=True):
+    """Each image's digest, or zeros if it cannot be decoded, and why those cannot. The hosts share the work.
+
+    `digest` takes an image's row, the image as it was given, and the decoded image.
+    """
+    own_rows, found, problems = range(len(images))[hosts.share_of], [], []
+    with monitor.bar("reading", len(own_rows)) as bar:
+        sources = (images.images[row] for row in own_rows)
+        for row, (source, image) in zip(own_rows, decoded(sources, least_side), strict=True):
             if isinstance(image, UnreadableImage):
                 problems.append(str(image))
-            found.append(bytes(32) if isinstance(image, UnreadableImage) else digest(row, image))
+            found.append(bytes(32) if isinstance(image, UnreadableImage) else digest(row, source, image))
             bar.update()
     hashes = hosts.gather_shares(np.frombuffer(b"".join(found), np.uint8).reshape(-1, 32), len(images))
     elsewhere = [row for row in np.flatnonzero(~hashes.any(axis=1)).tolist() if row % hosts.count != hosts.index]
     return hashes, problems + [f"Cannot read {images.images[row]!s:.200}." for row in elsewhere]
 
 
-def _refusal(problems: list[str], files: int, advice: str) -> UserError:
+def _unreadable_error(problems: list[str], files: int, advice: str) -> UserError:
     return UserError("\n  ".join([f"{len(problems)} of {files} files cannot be read. {advice}", *problems]))
 
 
@@ -192,10 +199,6 @@ def _fingerprint(entries: Iterable[bytes]) -> str:
     return hashlib.sha256(b"\0".join(sorted(entries))).hexdigest()[:32]
 
 
-def _digest_of_file(images: ImageSet, row: int, _: Image.Image) -> bytes:
-    return _file_digest(images.images[row])
-
-
-def _file_digest(path: Any) -> bytes:
+def _digest_file(path: Any) -> bytes:
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()

@@ -9,12 +9,12 @@ import numpy as np
 from boostcl_jax.errors import UserError
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
-from boostcl_jax.workflows.steps.check_images import Checked, class_fingerprints
+from boostcl_jax.workflows.steps.check_images import CheckedImages, class_fingerprints
 
 logger = logging.getLogger(__name__)
 
 
-def without_repeats(given: Checked, seen: Seen, record: Record, path: str | os.PathLike[str]) -> Checked:
+def drop_repeats(given: CheckedImages, seen: Seen, record: Record, path: str | os.PathLike[str]) -> CheckedImages:
     """Returns the images that the model has not learned under the same class, each of them once.
 
     An image under two classes is learned under both, whichever comes first, and gets a warning.
@@ -22,10 +22,10 @@ def without_repeats(given: Checked, seen: Seen, record: Record, path: str | os.P
     Raises:
         UserError: None is left.
     """
-    keys, whole_classes = given.keys, _learned_in_format_1(given, record)
-    first = {key: row for row, key in reversed(list(enumerate(keys)))}
+    keys, whole_classes = given.keys, _find_format_1_repeats(given, record)
+    first_row = {key: row for row, key in reversed(list(enumerate(keys)))}
     new = np.array(
-        [first[key] == row and key not in seen and key[1] not in whole_classes for row, key in enumerate(keys)]
+        [first_row[key] == row and key not in seen and key[1] not in whole_classes for row, key in enumerate(keys)]
     )
     if not new.any():
         raise UserError(
@@ -40,18 +40,19 @@ def without_repeats(given: Checked, seen: Seen, record: Record, path: str | os.P
     classes = defaultdict(set)
     for digest, name in [*seen, *keys]:
         classes[digest].add(name)
-    if disputed := [row for row in np.flatnonzero(new).tolist() if len(classes[keys[row][0]]) > 1]:
+    if conflicting := [row for row in np.flatnonzero(new).tolist() if len(classes[keys[row][0]]) > 1]:
         logger.warning(
             "%d of the images are now learned under two classes, such as %s: %s. `boostcl forget` removes a wrong one.",
-            len(disputed),
-            " and ".join(sorted(classes[keys[disputed[0]][0]])),
-            given.describe(disputed),
+            len(conflicting),
+            " and ".join(sorted(classes[keys[conflicting[0]][0]])),
+            given.describe(conflicting),
         )
     return given.subset(new)
 
 
-def _learned_in_format_1(given: Checked, record: Record) -> set[str]:
-    """The classes whose very files were learned together when a model noted classes, and not single images."""
-    if not (learned := {found for lesson in record.lessons for found in lesson.class_fingerprints}):
+def _find_format_1_repeats(given: CheckedImages, record: Record) -> set[str]:
+    """The classes that come with the very files that they had in format 1, which hashed classes and not images."""
+    learned = {found for lesson in record.lessons for found in lesson.class_fingerprints}
+    if not learned:
         return set()
     return {name for name, found in zip(given.names, class_fingerprints(given), strict=True) if found in learned}

@@ -1,4 +1,7 @@
-"""A model of plain sums as a value that can be added, subtracted and relabelled, by class name."""
+"""An additive model, whose state is plain sums over its images, as a value that can be added and subtracted.
+
+Classes are matched by name. `forget`, `merge` and `rename --join` read such values, combine them and commit the result.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation.labelled import label_numbers
 from boostcl_jax.heads.protocol import AdditiveHead
 from boostcl_jax.learning import learner
 from boostcl_jax.model import Model, load, restore
@@ -18,7 +22,7 @@ from boostcl_jax.storage import arrays
 from boostcl_jax.storage.generation import Generation, Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows.steps.check_images import Checked
+from boostcl_jax.workflows.steps.check_images import CheckedImages
 
 logger = logging.getLogger(__name__)
 
@@ -49,36 +53,38 @@ class Contents:
     def plus(self, other: "Contents") -> "Contents":
         """Returns the contents of both. Classes of one name are one, and the other's new ones come last."""
         classes = list(dict.fromkeys(self.classes + other.classes))
-        sums = self.head.add(self.sums, other.ordered(classes).sums)
+        sums = self.head.add(self.sums, other.reorder(classes).sums)
         return Contents(self.model, classes, sums, self.seen + other.seen, self.remains + other.remains)
 
     def minus(self, other: "Contents") -> "Contents":
         """Returns these contents without the other's, which must be among them. A class with no image left goes."""
-        sums, seen = self.head.subtract(self.sums, other.ordered(self.classes).sums), self.seen - other.seen
+        sums, seen = self.head.subtract(self.sums, other.reorder(self.classes).sums), self.seen - other.seen
         emptied = set(self.classes) - {name for _, name in seen}
-        return Contents(self.model, self.classes, sums, seen, self.remains - other.remains).renamed(
-            dict.fromkeys(emptied, None)
-        )
+        rest = Contents(self.model, self.classes, sums, seen, self.remains - other.remains)
+        return rest.rename(dict.fromkeys(emptied, None))
 
-    def renamed(self, names: Mapping[str, str | None]) -> "Contents":
+    def rename(self, names: Mapping[str, str | None]) -> "Contents":
         """Returns the contents with classes under other names. Classes of one name join, and one of None goes."""
         if not names:
             return self
-        now, staying = [names.get(name, name) for name in self.classes], set(self.classes) - set(names)
-        placed = (new for old, new in zip(self.classes, now, strict=True) if old == new or new not in staying)
-        classes, seen = [name for name in dict.fromkeys(placed) if name is not None], Seen()
+        renamed = [names.get(name, name) for name in self.classes]
+        untouched = set(self.classes) - set(names)
+        # A class that joins an untouched one gives up its own place in the order.
+        ordered = (new for old, new in zip(self.classes, renamed, strict=True) if old == new or new not in untouched)
+        classes, seen = [name for name in dict.fromkeys(ordered) if name is not None], Seen()
         for (digest, name), count in self.seen.items():
-            if (kept := names.get(name, name)) is not None:
-                seen[digest, kept] += count
-        sums = self.head.relabel(self.sums, _labels(now, classes))
+            new = names.get(name, name)
+            if new is not None:
+                seen[digest, new] += count
+        sums = self.head.relabel(self.sums, label_numbers(renamed, classes))
         return Contents(self.model, classes, sums, seen, self.remains + self.seen.total() - seen.total())
 
-    def ordered(self, classes: list[str]) -> "Contents":
+    def reorder(self, classes: list[str]) -> "Contents":
         """Returns the same contents with the columns of these classes, which must include all of its own."""
-        return replace(self, classes=classes, sums=self.head.relabel(self.sums, _labels(list(self.classes), classes)))
+        return replace(self, classes=classes, sums=self.head.relabel(self.sums, label_numbers(self.classes, classes)))
 
 
-def opened(store: Store, purpose: str, backbone: str | None = None) -> Model:
+def load_additive(store: Store, purpose: str, backbone: str | None = None) -> Model:
     """Returns the store's model, or says that its method cannot serve this purpose and names the one that can."""
     model = load(store.path, backbone)
     if not model.method.additive:
@@ -110,7 +116,7 @@ def check_arithmetic(model: Model, learned: Sequence[str], advice: str) -> None:
         logger.warning("This model learned in bfloat16, whose rounding stays behind. Learned anew, it would not.")
 
 
-def of_images(model: Model, images: Checked, wanted: Seen, monitor: Monitor) -> Contents:
+def sum_images(model: Model, images: CheckedImages, wanted: Seen, monitor: Monitor) -> Contents:
     """Returns the contents of a model that has learned `wanted`, all of whose images are among `images`."""
     places, entries = {digest: row for row, digest in enumerate(images.digests)}, list(wanted.elements())
     rows, classes = np.array([places[digest] for digest, _ in entries]), sorted({name for _, name in entries})
@@ -118,7 +124,7 @@ def of_images(model: Model, images: Checked, wanted: Seen, monitor: Monitor) -> 
     features = main.encoder(
         adapter, images.images.images, rows, np.zeros(len(rows), np.int32), Context(monitor=monitor)
     )
-    sums = cast(AdditiveHead, main.head).summed(features, _labels([name for _, name in entries], classes))
+    sums = cast(AdditiveHead, main.head).summed(features, label_numbers([name for _, name in entries], classes))
     return Contents(model, classes, sums, wanted)
 
 
@@ -127,16 +133,10 @@ def commit(store: Store, contents: Contents, command: str, images: int, purge: b
     model, classes = contents.model, contents.classes
     head = contents.head.solve(contents.sums, store.ledger(len(model.record.lessons), "main"))
     tasks = dict(zip(model.classes, model.state.owners.tolist(), strict=True))
-    brought = [tasks.get(name, max(tasks.values()) + 1) for name in classes]
-    owners = np.unique(brought, return_inverse=True)[1].astype(np.int32)
+    class_tasks = [tasks.get(name, max(tasks.values()) + 1) for name in classes]  # new classes make a new task
+    owners = np.unique(class_tasks, return_inverse=True)[1].astype(np.int32)  # without gaps where a task has gone
     state = learner.State({"main": model.state.stages["main"]._replace(head=head)}, owners, model.state.threshold)
-    record = replace(model.record, remains=contents.remains).after(
-        Lesson(command, images, len(set(classes) - set(tasks)), ""), classes
-    )
+    lesson = Lesson(command, images, len(set(classes) - set(tasks)), "")
+    record = replace(model.record, remains=contents.remains).after(lesson, classes)
     store.commit(record, arrays.flatten(state), contents.seen, purge)
     return record
-
-
-def _labels(names: list[str | None], classes: list[str]) -> np.ndarray:
-    columns: dict[str | None, int] = {name: label for label, name in enumerate(classes)}
-    return np.array([columns.get(name, -1) for name in names])

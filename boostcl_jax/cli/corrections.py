@@ -1,0 +1,58 @@
+"""`boostcl rename`, `forget`, `merge` and `rollback`."""
+
+import argparse
+from typing import Any
+
+import boostcl_jax
+from boostcl_jax.cli.arguments import call_with
+from boostcl_jax.cli.text import as_json, counted, state_classes
+
+_SCATTER_STAYS = (
+    "How those images varied around their class's mean stays in the scatter that all classes share. "
+    "Only forgetting the images themselves removes that too."
+)
+_HISTORY_STAYS = (
+    "The model's history still holds what it forgot, for `rollback`. `boostcl forget MODEL --purge` deletes that."
+)
+
+
+def rename(arguments: argparse.Namespace) -> None:
+    """Renames a class, or joins two."""
+    result = call_with(arguments, boostcl_jax.rename)
+    sentence = "Joined {!r} into {!r}." if arguments.join else "Renamed {!r} to {!r}."
+    _print_result(arguments, result, arguments.model, sentence.format(arguments.old, arguments.new))
+
+
+def forget(arguments: argparse.Namespace) -> None:
+    """Forgets images or classes, and says what stays."""
+    source = arguments.source[0] if len(arguments.source) == 1 else arguments.source or None
+    result = call_with(arguments, boostcl_jax.forget, arguments.model, source)
+    lines = []
+    if source or arguments.classes:
+        gone = f", and with them {', '.join(result['removed'])}" if result["removed"] else ""
+        lines.append(f"Forgot {counted(result['images'], 'image')}{gone}.")
+    if arguments.classes:
+        lines.append(_SCATTER_STAYS)
+    purged = "Its earlier generations are deleted; copies and exports are not."
+    _print_result(arguments, result, arguments.model, *lines, purged if arguments.purge else _HISTORY_STAYS)
+
+
+def merge(arguments: argparse.Namespace) -> None:
+    """Merges models."""
+    result = call_with(arguments, boostcl_jax.merge, arguments.out, arguments.models)
+    shared = f", of which {result['shared']} were shared and count once" if result["shared"] else ""
+    sentence = f"Merged {len(arguments.models)} models: {counted(result['images'], 'image')}{shared}."
+    _print_result(arguments, result, arguments.out, sentence)
+
+
+def rollback(arguments: argparse.Namespace) -> None:
+    """Undoes the last change, and prints what it was."""
+    result = boostcl_jax.rollback(arguments.model)
+    images = f" of {counted(result['images'], 'image')}" if result["images"] else ""
+    changes = {"Gone": result["removed"], "Back": result["restored"]}
+    lines = [f"{title}: {', '.join(names)}." for title, names in changes.items() if names]
+    print(f"Undid the last {result['command']}{images}.", *lines, state_classes(arguments.model, result["classes"]))
+
+
+def _print_result(arguments: argparse.Namespace, result: dict[str, Any], model: str, *lines: str) -> None:
+    print(as_json(result) if arguments.json else "\n".join([*lines, state_classes(model, result["classes"])]))
