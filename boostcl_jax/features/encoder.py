@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -18,14 +18,11 @@ from boostcl_jax.backbones.backbone import Backbone
 from boostcl_jax.backbones.vit import Tap
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.features import passes
-from boostcl_jax.images.crop_plans import Sketch, Sketcher, sides
-from boostcl_jax.images.decoding import ImageLike, decode
-from boostcl_jax.images.loader import batches, blocks
-from boostcl_jax.images.rendering import render
-from boostcl_jax.images.threads import prefetched
-from boostcl_jax.images.views import Crop, evaluation
+from boostcl_jax.images.decoding import ImageLike
+from boostcl_jax.images.loader import load_views
+from boostcl_jax.images.views import Crop
 from boostcl_jax.runtime import devices
-from boostcl_jax.runtime.arrays import Array, PyTree, padded
+from boostcl_jax.runtime.arrays import PyTree, padded
 from boostcl_jax.runtime.context import ByRow, Context
 
 
@@ -64,11 +61,11 @@ class Encoder:
     @property
     def least_side(self) -> int:
         """How far a large JPEG may shrink as it is decoded."""
-        return evaluation(self.backbone.image_size, self.crop).least_side
+        return Crop(self.backbone.image_size, self.crop).least_side
 
     @property
     def renders(self) -> bool:
-        """Whether the devices finish the views. On a CPU that would only move the work between the same cores."""
+        """Whether the devices make the views. On a CPU that would only move the work between the same cores."""
         return not devices.on_cpu() if self.pipeline == "auto" else self.pipeline == "device"
 
     @property
@@ -106,15 +103,15 @@ class Encoder:
 
         Every pass without gradients ends here.
         """
-        ways: list[tuple[Adapter, PyTree]] = [(Frozen(), None)] if self.with_frozen else []
-        ways.append((self.adapter, state))
-        return np.hstack([self._under(way, learned, inputs, count, layout) for way, learned in ways])
+        frozen = [self._run(Frozen(), None, inputs, count, layout)] if self.with_frozen else []
+        return np.hstack([*frozen, self._run(self.adapter, state, inputs, count, layout)])
 
-    def _under(self, adapter: Adapter, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> np.ndarray:
+    def _run(self, adapter: Adapter, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> np.ndarray:
         if self.backbone.int8 and count:
             from boostcl_jax.features import quantised  # which needs an extra
 
-            if (features := quantised.encode(self.backbone, self.taps, adapter, state, inputs, count)) is not None:
+            features = quantised.encode(self.backbone, self.taps, adapter, state, inputs, count)
+            if features is not None:
                 return features
         stacked = jax.tree.map(lambda x: x.reshape(layout.steps, -1, *x.shape[1:]), inputs)
         steps, vit = -(-count // (layout.devices * layout.micro)), self.backbone.vit.clone(taps=self.taps)
@@ -142,17 +139,17 @@ class PreparedEncoder:
         for part in np.unique(parts).tolist():
             own = parts == part
             asked = None if queries is None else queries[own]
-            features[own] = self._pass(self._part(part), images, rows[own], tasks[own], context, asked)
+            features[own] = self._encode_images(self._place_part(part), images, rows[own], tasks[own], context, asked)
         if not np.isfinite(features).all():
             raise NumericalError(f"The backbone {self.encoder.backbone.name} gave features that are NaN or infinite.")
         return features
 
-    def _part(self, part: int) -> PyTree:
+    def _place_part(self, part: int) -> PyTree:
         if part not in self._placed:
             self._placed[part] = devices.replicate(self.encoder.adapter.only(self._state, part))
         return self._placed[part]
 
-    def _pass(
+    def _encode_images(
         self,
         state: PyTree,
         images: Sequence[ImageLike],
@@ -162,7 +159,7 @@ class PreparedEncoder:
         queries: np.ndarray | None,
     ) -> np.ndarray:
         encoder, backbone, hosts = self.encoder, self.encoder.backbone, context.hosts
-        layout, view = devices.inference_layout(backbone.tokens), evaluation(backbone.image_size, encoder.crop)
+        layout, view = devices.inference_layout(backbone.tokens), Crop(backbone.image_size, encoder.crop)
         if backbone.int8:  # a batch is shared among all cores, which may far outnumber the devices
             layout = layout._replace(steps=layout.steps * -(-onnx.cores() // layout.devices))
         if len(images) <= layout.devices:  # one more compilation, so that a lone image does not cost a whole batch
@@ -172,13 +169,9 @@ class PreparedEncoder:
             settings = backbone.identity, encoder.with_frozen, encoder.taps, encoder.adapter, encoder.precise
             encode = context.cache.rows([settings, state], encode)
         mine = np.arange(len(rows))[hosts.share_of]
-        if encoder.renders and len(images) > layout.devices and not (backbone.int8 or context.cache):
-            stream = _rendered(images, rows[mine], view, layout.rows)
-        else:  # int8 and the cache read a view's pixels on the host
-            stream = (
-                (batch.pixels, int(batch.mask.sum()))
-                for batch in batches(images, rows[mine], view, batch_size=layout.rows, least_side=view.least_side)
-            )
+        needs_host_pixels = backbone.int8 or context.cache
+        on_device = encoder.renders and len(images) > layout.devices and not needs_host_pixels
+        stream = load_views(images, rows[mine], view, layout.rows, on_device=on_device)
         found = [np.zeros((0, encoder.dim), np.float32)]
         with context.monitor.bar("features", len(rows)) as bar:
             for number, (pixels, count) in enumerate(stream):
@@ -186,22 +179,3 @@ class PreparedEncoder:
                 found.append(encode(Inputs(pixels, tasks[block], None if queries is None else queries[block]), count))
                 bar.update(min(count * hosts.count, len(rows) - bar.n))
         return hosts.gather_shares(np.concatenate(found), len(rows))
-
-
-def _rendered(images: Sequence[ImageLike], order: np.ndarray, view: Crop, rows: int) -> Iterator[tuple[Array, int]]:
-    """Each batch's views as the devices make them, and the number of its real rows.
-
-    Rendering is a program of its own, so a batch with another canvas does not compile the ViT again.
-    """
-    sketcher, rng = Sketcher(view), np.random.default_rng(0)  # from which a central crop draws nothing
-
-    def sent(sketches: list[Sketch]) -> tuple[PyTree, int]:
-        side = sketcher.canvas(max(max(sides(sketch.pixels)) for sketch in sketches))
-        return devices.split(sketcher.batch(sketches, rows, side)), len(sketches)
-
-    made = blocks(lambda index: sketcher(decode(images[index], view.least_side), rng), order, rows, rows)
-    for batch, count in prefetched(sent(sketches) for sketches, _, _ in made):
-        yield _render(*batch), count
-
-
-_render = jax.jit(render)

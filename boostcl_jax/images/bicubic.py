@@ -15,7 +15,7 @@ _BITS = 22
 _TAPS = 4  # An enlarged pixel depends on this many neighbours along an axis.
 
 
-def filters(
+def compute_filters(
     spans: Float[np.ndarray, "*axes 2"], lengths: Int[np.ndarray, "*axes"], size: int
 ) -> Int[np.ndarray, "*axes 5 size"]:
     """Returns, for each of `size` new pixels along each axis, the first old pixel that it reads and four weights.
@@ -37,19 +37,19 @@ def filters(
     return np.concatenate([read[..., :1, :], weights.astype(np.int32)], axis=-2)
 
 
-def enlarged(planes: Int[Array, "3 side side"], both: Int[Array, "2 5 size"]) -> Int[jax.Array, "3 size size"]:
-    """Returns an image's colour planes under its horizontal and its vertical `filters`."""
-    across = _filtered(planes, both[0])
-    return _filtered(across.swapaxes(1, 2), both[1]).swapaxes(1, 2)
+def enlarge(planes: Int[Array, "3 side side"], filters: Int[Array, "2 5 size"]) -> Int[jax.Array, "3 size size"]:
+    """Returns an image's colour planes under its horizontal and its vertical filter, from `compute_filters`."""
+    across = _filter_last_axis(planes, filters[0])
+    return _filter_last_axis(across.swapaxes(1, 2), filters[1]).swapaxes(1, 2)
 
 
-def _filtered(planes: Array, axis: Array) -> jax.Array:
-    """Filters the last axis. It is a matrix product, since a TPU gathers slowly."""
-    offsets = jnp.arange(planes.shape[-1], dtype=jnp.int32)[:, None] - axis[0]
-    matrix = sum(jnp.where(offsets == tap, axis[1 + tap], 0) for tap in range(_TAPS))
-    # Bytes are exact even in bfloat16, and their sums in float32, so no matmul precision changes the result.
-    limbs = jnp.stack([matrix & 255, (matrix >> 8) & 255, matrix >> 16]).astype(jnp.float32)
-    low, middle, high = jnp.einsum("cri,lio->lcro", planes.astype(jnp.float32), limbs).astype(jnp.int32)
+def _filter_last_axis(planes: Array, taps: Array) -> jax.Array:
+    """Applies one axis's filter as a matrix product, since a TPU gathers slowly."""
+    offsets = jnp.arange(planes.shape[-1], dtype=jnp.int32)[:, None] - taps[0]
+    matrix = sum(jnp.where(offsets == tap, taps[1 + tap], 0) for tap in range(_TAPS))
+    # Each weight is cut into three bytes, which are exact even in bfloat16, so no matmul precision changes the result.
+    weight_bytes = jnp.stack([matrix & 255, (matrix >> 8) & 255, matrix >> 16]).astype(jnp.float32)
+    low, middle, high = jnp.einsum("cri,lio->lcro", planes.astype(jnp.float32), weight_bytes).astype(jnp.int32)
     return jnp.clip((low + (middle << 8) + (high << 16) + 2 ** (_BITS - 1)) >> _BITS, 0, 255)
 
 

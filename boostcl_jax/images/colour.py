@@ -12,7 +12,7 @@ def to_rgb(picture: Image.Image, png_depth: int | None = None) -> Image.Image:
         png_depth: The bits of a sample in the PNG file that it came from. Pillow rescales the pixels, but not the
             colour that the file declares transparent.
     """
-    key = _transparent_colour(picture, png_depth)
+    key = _find_transparent_colour(picture, png_depth)
     picture.load()
     if picture.mode.startswith(("I", "F")):
         rgb = _scale_to_8_bits(picture).convert("RGB")
@@ -28,7 +28,7 @@ def to_rgb(picture: Image.Image, png_depth: int | None = None) -> Image.Image:
     return rgb
 
 
-def _transparent_colour(picture: Image.Image, depth: int | None) -> np.ndarray | None:
+def _find_transparent_colour(picture: Image.Image, depth: int | None) -> np.ndarray | None:
     """The one colour that a PNG declares transparent, at the depth of Pillow's pixels, not the file's."""
     if "transparency" not in picture.info or picture.mode not in ("L", "RGB", "I", "I;16"):
         return None
@@ -41,13 +41,13 @@ def _transparent_colour(picture: Image.Image, depth: int | None) -> np.ndarray |
 
 def _scale_to_8_bits(picture: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(picture).astype(np.float32), copy=False, posinf=0, neginf=0)
-    black, white = min(float(values.min()), 0), _white_level(picture, float(values.max()))
+    black, white = min(float(values.min()), 0), _find_white_level(picture, float(values.max()))
     grey = np.rint((values - black) * (255 / (white - black))).astype(np.uint8)
     white_is_zero = getattr(picture, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     return Image.fromarray(255 - grey if white_is_zero else grey)
 
 
-def _white_level(picture: Image.Image, brightest: float) -> float:
+def _find_white_level(picture: Image.Image, brightest: float) -> float:
     if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format in ("PNG", "PPM")):
         packed = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
         return 4095 if packed else 65535

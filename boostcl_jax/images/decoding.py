@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin, Tiff
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.colour import to_rgb
-from boostcl_jax.images.repairs import with_end_marker, without_metadata, without_padding
+from boostcl_jax.images.repairs import restore_end_marker, strip_metadata, strip_padding
 
 ImageLike: TypeAlias = str | os.PathLike | bytes | Image.Image | np.ndarray
 """An image as a path, as the bytes of its file, as a PIL image, or as a uint8 array."""
@@ -97,17 +97,18 @@ def decode(image: ImageLike, least_side: int | None = None) -> Image.Image:
 
 def _decode(image: ImageLike, least_side: int | None) -> Image.Image:
     if isinstance(image, np.ndarray):
-        return _clean(_from_array(image))
+        return _to_upright_rgb(_from_array(image))
     if isinstance(image, Image.Image):
         with _CALLERS_IMAGES:
-            return _clean(image)
-    with _stream(image) as whole:
-        stream = without_padding(whole) if whole.read(3) == _JPEG else whole
+            return _to_upright_rgb(image)
+    with _open_stream(image) as whole:
+        stream = strip_padding(whole) if whole.read(3) == _JPEG else whole
         stream.seek(0)
         try:
             return _read(stream, least_side)
         except (OSError, ValueError):
-            if (mended := _read_mended(stream, least_side)) is None:
+            mended = _repair_and_read(stream, least_side)
+            if mended is None:
                 raise
             return mended
 
@@ -136,7 +137,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _stream(source: str | os.PathLike | bytes) -> IO[bytes]:
+def _open_stream(source: str | os.PathLike | bytes) -> IO[bytes]:
     if isinstance(source, bytes):
         return io.BytesIO(source)
     if not isinstance(source, str | os.PathLike):
@@ -151,25 +152,25 @@ def _stream(source: str | os.PathLike | bytes) -> IO[bytes]:
 def _read(stream: IO[bytes], least_side: int | None = None) -> Image.Image:
     header = stream.read(32)
     stream.seek(0)
-    picture = _open(stream, header)
+    picture = _open_picture(stream, header)
     _check_size(*picture.size)
     if least_side:
         picture.draft(None, (least_side, least_side))
-    return _clean(picture, png_depth=header[24] if header.startswith(_PNG) and header[24:] else None)
+    return _to_upright_rgb(picture, png_depth=header[24] if header.startswith(_PNG) and header[24:] else None)
 
 
-def _read_mended(stream: IO[bytes], least_side: int | None) -> Image.Image | None:
+def _repair_and_read(stream: IO[bytes], least_side: int | None) -> Image.Image | None:
     """The picture of a file that Pillow refused, if only a JPEG's end marker or a PNG's metadata was at fault."""
     stream.seek(0)
     start = stream.read(4)
     if start.startswith(_JPEG):
         with contextlib.suppress(OSError, ValueError):  # The first error is the one to report.
-            whole = with_end_marker(start + stream.read(), lambda data: _read(io.BytesIO(data)))
+            whole = restore_end_marker(start + stream.read(), lambda data: _read(io.BytesIO(data)))
             return None if whole is None else _read(io.BytesIO(whole), least_side)
-    return _read(io.BytesIO(without_metadata(start + stream.read()))) if start == _PNG else None
+    return _read(io.BytesIO(strip_metadata(start + stream.read()))) if start == _PNG else None
 
 
-def _open(stream: IO[bytes], header: bytes) -> Image.Image:
+def _open_picture(stream: IO[bytes], header: bytes) -> Image.Image:
     if not header:
         raise ValueError("the file is empty")
     try:
@@ -192,14 +193,15 @@ def _open_heif(stream: IO[bytes]) -> Image.Image:
     return pillow_heif.HeifImageFile(stream)
 
 
-def _clean(picture: Image.Image, png_depth: int | None = None) -> Image.Image:
+def _to_upright_rgb(picture: Image.Image, png_depth: int | None = None) -> Image.Image:
     _check_size(*picture.size)
     _reserve_large_tiff(picture)
     rgb = to_rgb(picture, png_depth)
     # Only the orientation is handed on: `exif_transpose` writes all tags again, and fails on damaged ones. It is asked
     # for after loading, because TIFF and HEIC turn themselves as they load.
     rgb.info = {}
-    if (orientation := _orientation(picture)) != 1:
+    orientation = _read_orientation(picture)
+    if orientation != 1:
         rgb.getexif()[ExifTags.Base.Orientation] = orientation
         ImageOps.exif_transpose(rgb, in_place=True)
     return rgb
@@ -222,7 +224,7 @@ def _reserve_large_tiff(picture: Image.Image) -> None:
         picture.im = Image.new(picture.mode, stored_size).im
 
 
-def _orientation(picture: Image.Image) -> int:
+def _read_orientation(picture: Image.Image) -> int:
     try:
         return picture.getexif().get(ExifTags.Base.Orientation, 1)
     except (*_MALFORMED, ValueError):

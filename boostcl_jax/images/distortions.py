@@ -11,7 +11,8 @@ from boostcl_jax.images.views import Transform
 MOST_BLUR = 2.0  # the Gaussian's deviation in pixels, at 224 pixels and above
 
 _JITTER = [(ImageEnhance.Brightness, 0.4), (ImageEnhance.Contrast, 0.4), (ImageEnhance.Color, 0.2)]
-_HUE = 0.1
+_MOST_HUE_SHIFT = 0.1  # as a share of the circle
+_JITTER_CHANCE, _GREY_CHANCE = 0.8, 0.2
 
 
 class Distortion(NamedTuple):
@@ -20,7 +21,7 @@ class Distortion(NamedTuple):
     jittered: bool  # whether the next three apply
     kinds: tuple[int, ...]  # the order of brightness (0), contrast (1) and saturation (2)
     factors: tuple[float, ...]  # in that order
-    turn: int  # of the hue, in 256ths of the circle
+    hue_shift: int  # in 256ths of the circle
     grey: bool
     blur: float  # the Gaussian's deviation in pixels, or 0
     solarised: bool
@@ -28,28 +29,35 @@ class Distortion(NamedTuple):
 
 @dataclass(frozen=True)
 class Distorted:
-    """The `Transform` of `distorted`. Its choices can be drawn alone, for a device to carry out."""
+    """A `Transform` that follows a view with the distortions of DINO (Caron et al., 2021).
+
+    Attributes:
+        view: The transform that crops and resizes.
+        blur: The chance of a Gaussian blur.
+        solarise: The chance of solarisation.
+    """
 
     view: Transform
     blur: float
-    solarise: float
+    solarise: float = 0.0
 
     def draw(self, size: int, rng: np.random.Generator) -> Distortion:
-        """Returns the choices for a view of this size."""
-        kinds, factors, turn = [0, 1, 2], [1.0, 1.0, 1.0], 0
-        if jittered := rng.random() < 0.8:
+        """Returns the random choices for a view of this size, for the host or a device to carry out."""
+        kinds, factors, shift = [0, 1, 2], [1.0, 1.0, 1.0], 0
+        jittered = rng.random() < _JITTER_CHANCE
+        if jittered:
             kinds = rng.permutation(len(_JITTER)).tolist()
             factors = [rng.uniform(1 - _JITTER[kind][1], 1 + _JITTER[kind][1]) for kind in kinds]
-            turn = round(255 * rng.uniform(-_HUE, _HUE))
-        grey = rng.random() < 0.2
+            shift = round(255 * rng.uniform(-_MOST_HUE_SHIFT, _MOST_HUE_SHIFT))
+        grey = rng.random() < _GREY_CHANCE
         blur = rng.uniform(0.1, MOST_BLUR) * min(size / 224, 1) if rng.random() < self.blur else 0.0
-        return Distortion(jittered, tuple(kinds), tuple(factors), turn, grey, blur, rng.random() < self.solarise)
+        return Distortion(jittered, tuple(kinds), tuple(factors), shift, grey, blur, rng.random() < self.solarise)
 
     def __call__(self, original: Image.Image, rng: np.random.Generator) -> np.ndarray:
         image = Image.fromarray(self.view(original, rng))
         drawn = self.draw(image.width, rng)
         if drawn.jittered:
-            image = _jittered(image, drawn)
+            image = _jitter_colours(image, drawn)
         if drawn.grey:
             image = image.convert("L").convert("RGB")
         if drawn.blur:
@@ -57,21 +65,11 @@ class Distorted:
         return np.asarray(ImageOps.solarize(image) if drawn.solarised else image)
 
 
-def distorted(view: Transform, *, blur: float, solarise: float = 0.0) -> Distorted:
-    """Returns `view` followed by the distortions of DINO (Caron et al., 2021).
-
-    Colours are jittered four times in five, and turned to grey once in five.
-
-    Args:
-        view: The transform that crops and resizes.
-        blur: The chance of a Gaussian blur.
-        solarise: The chance of solarisation.
-    """
-    return Distorted(view, blur, solarise)
+distorted = Distorted
 
 
-def _jittered(image: Image.Image, drawn: Distortion) -> Image.Image:
+def _jitter_colours(image: Image.Image, drawn: Distortion) -> Image.Image:
     for kind, factor in zip(drawn.kinds, drawn.factors, strict=True):
         image = _JITTER[kind][0](image).enhance(factor)
     hue, *rest = image.convert("HSV").split()
-    return Image.merge("HSV", [hue.point(lambda value: (value + drawn.turn) % 256), *rest]).convert("RGB")
+    return Image.merge("HSV", [hue.point(lambda value: (value + drawn.hue_shift) % 256), *rest]).convert("RGB")

@@ -1,4 +1,4 @@
-"""The batches of a training loop: every view of each image, from one decoding, epoch after epoch."""
+"""The batches of a training loop. An image is decoded once for all its views and, memory allowing, all epochs."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt8
 from PIL import Image
 
-from boostcl_jax.images.crop_plans import Sketcher, sides
+from boostcl_jax.images.crop_plans import Sketcher, measure
 from boostcl_jax.images.decoding import ImageLike, decode
-from boostcl_jax.images.loader import blocks, stack, view_shape
+from boostcl_jax.images.loader import map_batches
 from boostcl_jax.images.rendering import Edits
 from boostcl_jax.images.views import Transform
 from boostcl_jax.runtime import devices
+from boostcl_jax.runtime.arrays import padded
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 KEPT_SHARE = 1 / 16  # A host may run one process for each of eight GPUs.
@@ -58,62 +59,68 @@ class Feed:
         kept_share: float = KEPT_SHARE,
     ) -> None:
         self._images, self._transforms, self._hosts = images, transforms, hosts
-        ours = [sketcher for view in transforms if (sketcher := Sketcher.of(view))]
-        ours = ours if len(ours) == len(transforms) else []
-        self._least_side = max((sketcher.crop.least_side for sketcher in ours), default=None)
-        self._sketchers = ours if on_device else []
+        planners = list(filter(None, map(Sketcher.of, transforms)))
+        if len(planners) < len(transforms):
+            planners = []
+        self._least_side = max((planner.crop.least_side for planner in planners), default=None)
+        self._planners = planners if on_device else []
         self._kept, self._lock = dict[int, Image.Image | np.ndarray](), threading.Lock()
         self._room = devices.host_memory() * kept_share
         # The step has one shape on all hosts and in all epochs.
-        self._longest = int(hosts.gather(self._longest_side()).max()) if self._sketchers else 0
+        self._longest = int(hosts.gather(self._find_longest_side()).max()) if self._planners else 0
 
     def batches(
         self, order: Int[np.ndarray, " n"], *, batch_size: int, rows: int, seed: Sequence[int]
     ) -> Iterator[Views]:
-        """Yields an epoch, cut as `loader.batches` cuts it.
+        """Yields an epoch, cut as `map_batches` cuts it.
 
         A view's randomness comes from `seed`, its transform's position and its image's position alone.
         """
+        makers: Sequence[Any] = [planner.plan for planner in self._planners] or self._transforms
 
-        makers: Sequence[Any] = self._sketchers or self._transforms
-
-        def views(index: int) -> list[Any]:
-            image = self._image(index)
+        def make_views(index: int) -> list[Any]:
+            image = self._load(index)
             return [make(image, np.random.default_rng([*seed, which, index])) for which, make in enumerate(makers)]
 
         with self._lock:
             ready = {index for index, image in self._kept.items() if isinstance(image, np.ndarray)}
-        shapes = [] if self._sketchers else list(map(view_shape, self._transforms))
+        # A block may be all padding, so the shape of the views cannot wait for a real image.
+        blank, rng = Image.new("RGB", (1, 1)), np.random.default_rng(0)
+        shapes = [] if self._planners else [transform(blank, rng).shape for transform in self._transforms]
         host, hosts = self._hosts.index, self._hosts.count
-        for made, index, mask in blocks(views, order, batch_size, rows, host, hosts, quick=ready):
-            by_view = [[of_image[which] for of_image in made] for which in range(len(self._transforms))]
-            if self._sketchers:
-                pairs = zip(self._sketchers, by_view, strict=True)
-                pixels, edits = zip(*(one.batch(s, rows, one.canvas(self._longest)) for one, s in pairs), strict=True)
-                yield Views(pixels, edits, index, mask)
-            else:
-                pixels = tuple(stack(whole, rows, shape) for whole, shape in zip(by_view, shapes, strict=True))
-                yield Views(pixels, (), index, mask)
+        for by_image, index, mask in map_batches(make_views, order, batch_size, rows, host, hosts, quick=ready):
+            pixels, edits = [], []
+            for which in range(len(makers)):
+                made = [views[which] for views in by_image]
+                if self._planners:
+                    planner = self._planners[which]
+                    canvas, edit = planner.batch(made, rows, planner.canvas_side(self._longest))
+                    pixels.append(canvas)
+                    edits.append(edit)
+                else:
+                    pixels.append(padded(np.array(made, np.uint8).reshape(len(made), *shapes[which]), rows))
+            yield Views(tuple(pixels), tuple(edits), index, mask)
 
-    def _longest_side(self) -> int:
-        """Of the images in this host's share, up to the first that fills every view's largest canvas.
+    def _find_longest_side(self) -> int:
+        """Measures this host's images, and stops at the first that fills every view's largest canvas.
 
-        So all but the last are small. Threads would only fight for the GIL over those, and take twice as long.
+        All before it are small. Threads would only fight for the GIL over those, and take twice as long.
         """
-        longest, enough = 0, max(sketcher.crop.size for sketcher in self._sketchers)
+        longest, enough = 0, max(planner.crop.size for planner in self._planners)
         for index in range(len(self._images))[self._hosts.share_of]:
-            if (longest := max(longest, *sides(self._image(index)))) >= enough:
+            longest = max(longest, *measure(self._load(index)))
+            if longest >= enough:
                 break
         return longest
 
-    def _image(self, index: int) -> Any:
-        """The decoded image. One that no view needs Pillow for is an array."""
-        if (kept := self._kept.get(index)) is not None:
-            return kept
+    def _load(self, index: int) -> Any:
+        """Returns the decoded image, and keeps it if there is room. One that no view has to shrink is an array."""
+        if index in self._kept:
+            return self._kept[index]
         image = decode(self._images[index], self._least_side)
-        if not self._sketchers:
+        if not self._planners:
             return image
-        is_small = max(image.size) <= min(sketcher.crop.size for sketcher in self._sketchers)
+        is_small = max(image.size) <= min(planner.crop.size for planner in self._planners)
         found, size = np.asarray(image) if is_small else image, 4 * image.width * image.height + _IMAGE_OVERHEAD
         with self._lock:
             if size <= self._room:

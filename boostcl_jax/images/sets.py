@@ -85,15 +85,15 @@ def hold_out(images: ImageSet, share: float) -> tuple[ImageSet, ImageSet]:
 
 def held_out_rows(labels: Int[np.ndarray, " n"], share: float) -> Bool[np.ndarray, " n"]:
     """Returns the mask of the images that `hold_out` splits off."""
-    return _draw(labels, lambda count: min(max(round(share * count), 1), count - 1))
+    return _draw_from_classes(labels, lambda count: min(max(round(share * count), 1), count - 1))
 
 
 def cap_classes(images: ImageSet, limit: int) -> ImageSet:
     """Keeps a fixed draw of at most `limit` images of each class. A higher limit keeps those too."""
-    return images.subset(_draw(images.labels, lambda count: limit))
+    return images.subset(_draw_from_classes(images.labels, lambda count: limit))
 
 
-def _draw(labels: Int[np.ndarray, " n"], how_many: Callable[[int], int]) -> Bool[np.ndarray, " n"]:
+def _draw_from_classes(labels: Int[np.ndarray, " n"], how_many: Callable[[int], int]) -> Bool[np.ndarray, " n"]:
     """A mask over `how_many(class size)` images of each class, the same in every run."""
     drawn = np.zeros(len(labels), bool)
     for label in np.unique(labels):

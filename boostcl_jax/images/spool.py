@@ -13,11 +13,11 @@ from PIL import Image
 
 from boostcl_jax.images.decoding import ImageLike
 from boostcl_jax.images.sets import LazyImages
-from boostcl_jax.images.views import evaluation
+from boostcl_jax.images.views import Crop
 
 
 class Spool(Sequence[ImageLike]):
-    """Stands in for some images, wherever only `evaluation(size)` looks at them. That view of them is unchanged.
+    """Stands in for some images, wherever only `Crop(size)` looks at them. That view of them is unchanged.
 
     An image that has not been kept is given as it came. The file has no name, and goes with the spool or the process.
     """
@@ -31,7 +31,7 @@ class Spool(Sequence[ImageLike]):
     def keep(self, index: int, image: Image.Image) -> None:
         """Keeps a decoded image, or its view if that is smaller. A full disk only costs a second decoding."""
         small = image.width * image.height <= self._size**2
-        pixels = np.asarray(image) if small else evaluation(self._size)(image, np.random.default_rng(0))
+        pixels = np.asarray(image) if small else Crop(self._size)(image, np.random.default_rng(0))
         with self._lock, contextlib.suppress(OSError):
             start = self._file.seek(0, os.SEEK_END)
             if self._file.write(pixels.tobytes()) == pixels.size:

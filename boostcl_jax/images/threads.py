@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -35,7 +35,6 @@ def map_ahead(
 def prefetched(items: Iterable[T], ahead: int = 2) -> Generator[T, None, None]:
     """Yields the items, which one other thread makes while the consumer works. An error arrives in its turn."""
     source = iter(items)
-    made = map_ahead(lambda _: list(itertools.islice(source, 1)), itertools.count(), ahead=ahead, threads=1)
-    with closing(made):
-        while found := next(made):  # a list of one, or of none at the end
-            yield found[0]
+    end: Any = object()
+    with closing(map_ahead(lambda _: next(source, end), itertools.count(), ahead=ahead, threads=1)) as made:
+        yield from itertools.takewhile(lambda item: item is not end, made)

@@ -1,5 +1,6 @@
-"""Views of an image at the backbone's input size. Normalisation happens later, on the device."""
+"""Views: square crops of an image at the backbone's input size. Normalisation happens later, on the device."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +31,16 @@ class Framing(NamedTuple):
 
 @dataclass(frozen=True)
 class Crop:
-    """The `Transform` of `evaluation` and `augmentation`. Its choices can be drawn alone, for a device to carry out."""
+    """A `Transform` that crops, resizes, flips and brightens. By default it keeps the centre, and draws nothing.
+
+    Attributes:
+        size: The side of the square view, in pixels.
+        crop: The share of the shorter side that a central crop keeps. The papers' 256/224 is 0.875.
+        min_area: The smallest share of the image that a random crop covers. At 1, the crop is the central one.
+        max_area: The largest such share.
+        flip: Mirror half of the views from left to right.
+        brightness: Pixels are multiplied by a factor within this distance of 1.
+    """
 
     size: int
     crop: float = 1.0
@@ -57,11 +67,11 @@ class Crop:
         return max(2 * round(self.size / self.crop), math.ceil(self.size / math.sqrt(self.min_area * 4 / 3)), 512)
 
     def draw(self, width: int, height: int, rng: np.random.Generator) -> Framing:
-        """Returns the choices for an image of this size."""
+        """Returns the random choices for an image of this size, for the host or a device to carry out."""
         if self.min_area < 1:
-            box = _random_box(width, height, self.min_area, self.max_area, rng)
+            box = _draw_box(width, height, self.min_area, self.max_area, rng)
         else:
-            box = _centre_box(width, height, self.size, self.crop)
+            box = _find_centre_box(width, height, self.size, self.crop)
         mirrored = self.flip and rng.random() < 0.5
         return Framing(box, mirrored, rng.uniform(1 - self.brightness, 1 + self.brightness) if self.brightness else 1.0)
 
@@ -75,36 +85,8 @@ class Crop:
         return pixels
 
 
-def evaluation(size: int, crop: float = 1.0) -> Crop:
-    """Returns the transform that resizes the shorter side to `size / crop`, and keeps the centre.
-
-    Args:
-        size: The side of the square view, in pixels.
-        crop: The share of the shorter side that is kept. The papers' 256/224 is 0.875.
-    """
-    return Crop(size, crop)
-
-
-def augmentation(
-    size: int,
-    *,
-    min_area: float = 1.0,
-    max_area: float = 1.0,
-    flip: bool = True,
-    brightness: float = 0.0,
-    crop: float = 1.0,
-) -> Crop:
-    """Returns the transform that crops, flips and brightens an image at random.
-
-    Args:
-        size: The side of the square view, in pixels.
-        min_area: The smallest share of the image that a crop covers. At 1, the crop is that of `evaluation`.
-        max_area: The largest such share.
-        flip: Mirror half of the views from left to right.
-        brightness: Pixels are multiplied by a factor within this distance of 1.
-        crop: As for `evaluation`. It applies only if `min_area` is 1.
-    """
-    return Crop(size, crop, min_area, max_area, flip, brightness)
+augmentation = functools.partial(Crop, flip=True)
+"""A `Crop` for training, which flips unless it is told not to."""
 
 
 def resample(image: Image.Image, box: _Box, size: int) -> UInt8[np.ndarray, "size size 3"]:
@@ -118,7 +100,7 @@ def _check_share(name: str, value: float) -> None:
         raise UserError(f"{name} must be above 0 and at most 1, not {value}.")
 
 
-def _centre_box(width: int, height: int, size: int, crop: float) -> _Box:
+def _find_centre_box(width: int, height: int, size: int, crop: float) -> _Box:
     """The part of the original that a resize followed by a centre crop would keep."""
     shorter = round(size / crop)
 
@@ -131,7 +113,7 @@ def _centre_box(width: int, height: int, size: int, crop: float) -> _Box:
     return left, top, right, bottom
 
 
-def _random_box(width: int, height: int, min_area: float, max_area: float, rng: np.random.Generator) -> _Box:
+def _draw_box(width: int, height: int, min_area: float, max_area: float, rng: np.random.Generator) -> _Box:
     for _ in range(_CROP_ATTEMPTS):
         area = width * height * rng.uniform(min_area, max_area)
         aspect = _MAX_ASPECT ** rng.uniform(-1, 1)

@@ -9,13 +9,14 @@ import numpy as np
 import optax
 
 from boostcl_jax.heads import linear
-from boostcl_jax.images.distortions import distorted
-from boostcl_jax.images.views import Transform, augmentation
+from boostcl_jax.images.distortions import Distorted
+from boostcl_jax.images.views import Crop, Transform
 from boostcl_jax.optimisation import layers, losses
 from boostcl_jax.runtime.arrays import Array, PyTree
 from boostcl_jax.training.objective import Constants, Examples, Objective
 
 GLOBAL_CROPS = 2
+BOTTLENECK = 256  # the width before the projector's last layer
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,19 @@ class Distillation:
 
     def views(self, size: int, local_size: int) -> list[Transform]:
         """Returns the augmentations that make the large crops and then the small ones."""
-        large, small = augmentation(size, min_area=0.4), augmentation(local_size, min_area=0.05, max_area=0.4)
+        large = Crop(size, min_area=0.4, flip=True)
+        small = Crop(local_size, min_area=0.05, max_area=0.4, flip=True)
         return [
-            distorted(large, blur=1.0),
-            distorted(large, blur=0.1, solarise=0.2),
-            *[distorted(small, blur=0.5)] * self.local_crops,
+            Distorted(large, blur=1.0),
+            Distorted(large, blur=0.1, solarise=0.2),
+            *[Distorted(small, blur=0.5)] * self.local_crops,
         ]
 
     def init(self, rng: np.random.Generator, dim: int, head: linear.Classifier) -> dict[str, PyTree]:
         """Returns the parts that it adds to the parameters."""
         projector = {
-            "mlp": layers.new_mlp(rng, [dim, self.hidden, self.hidden, 256]),
-            "directions": rng.uniform(-1, 1, (self.outputs, 256)).astype(np.float32) / 16,
+            "mlp": layers.new_mlp(rng, [dim, self.hidden, self.hidden, BOTTLENECK]),
+            "directions": rng.uniform(-1, 1, (self.outputs, BOTTLENECK)).astype(np.float32) / BOTTLENECK**0.5,
         }
         teacher = Teacher((head.trunk, projector), np.zeros(self.outputs, np.float32), np.zeros((), np.float32))
         return {"projector": projector, "teacher": teacher}

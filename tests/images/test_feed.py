@@ -10,7 +10,6 @@ from PIL import Image
 from boostcl_jax.images import feed
 from boostcl_jax.images.decoding import UnreadableImage, decode
 from boostcl_jax.images.feed import Feed
-from boostcl_jax.images.loader import batches
 from boostcl_jax.images.rendering import render
 from boostcl_jax.images.sets import LazyImages
 from boostcl_jax.images.views import augmentation
@@ -45,13 +44,16 @@ class OneOf(Hosts):
 @pytest.mark.parametrize(("on_device", "hosts", "batch_size"), [(False, 1, 3), (True, 1, 3), (True, 3, 7)])
 def test_a_view_depends_on_neither_pipeline_nor_hosts_nor_batch(on_device, hosts, batch_size):
     images, seen = noise(5, 200, 12, 13, 70, 71, 32, 9), 0
-    whole = [next(batches(images, np.arange(8), view, batch_size=8, seed=(3, at))) for at, view in enumerate(VIEWS)]
+    whole = [
+        np.stack([view(decode(image), np.random.default_rng([3, which, row])) for row, image in enumerate(images)])
+        for which, view in enumerate(VIEWS)
+    ]
     for host in range(hosts):
         source = Feed(images, VIEWS, on_device=on_device, hosts=OneOf(host, hosts, 200))
         for pixels, edits, index, mask in epoch(source, 8, batch_size, rows=3):
             views = list(map(jax.jit(render), pixels, edits)) if on_device else pixels
             for view, expected in zip(views, whole, strict=True):
-                np.testing.assert_array_equal(view, expected.pixels[index] * mask[:, None, None, None])
+                np.testing.assert_array_equal(view, expected[index] * mask[:, None, None, None])
             seen += mask.sum()
     assert seen == 8
 

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from boostcl_jax.images.crop_plans import Sketcher
-from boostcl_jax.images.distortions import distorted
+from boostcl_jax.images.distortions import Distorted
 from boostcl_jax.images.rendering import render
 from boostcl_jax.images.views import augmentation
 
@@ -17,9 +17,9 @@ rng, rendered = np.random.default_rng, jax.jit(render)
 
 
 def both(view, images, canvas, seed=0):
-    sketcher = Sketcher.of(view)
-    sketches = [sketcher(image, rng([seed, row])) for row, image in enumerate(images)]
-    ours = np.asarray(rendered(*sketcher.batch(sketches, len(images) + 1, canvas)), int)
+    planner = Sketcher.of(view)
+    plans = [planner.plan(image, rng([seed, row])) for row, image in enumerate(images)]
+    ours = np.asarray(rendered(*planner.batch(plans, len(images) + 1, canvas)), int)
     assert not ours[-1].any()
     return ours[:-1], np.stack([view(image, rng([seed, row])) for row, image in enumerate(images)])
 
@@ -50,7 +50,7 @@ def test_the_papers_size_is_exact_on_any_canvas_even_with_a_tpus_products(canvas
 
 def test_distortions_are_pillows_but_for_a_rare_rounding():
     photo = Image.fromarray(load_sample_image("flower.jpg")).resize((32, 32))
-    view = distorted(augmentation(224, min_area=0.2), blur=0.5, solarise=0.3)
+    view = Distorted(augmentation(224, min_area=0.2), blur=0.5, solarise=0.3)
     ours, pillows = both(view, [photo, noise(32, 32)] * 8, 32)
     errors = np.abs(ours - pillows)
     assert errors.mean(axis=(1, 2, 3)).max() < 0.05

@@ -7,7 +7,7 @@ from PIL import Image
 
 from boostcl_jax.images.decoding import decode
 from boostcl_jax.images.spool import Spool
-from boostcl_jax.images.views import evaluation
+from boostcl_jax.images.views import Crop
 
 
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40), st.booleans()), min_size=1, max_size=5))
@@ -20,7 +20,7 @@ def test_a_spooled_image_has_the_view_that_it_had(shapes):
         assert spool[row] is not images[row]
         assert spool[row].size <= 16 * 16 * 3
     for found, image in zip(spool[:], images, strict=True):
-        np.testing.assert_array_equal(evaluation(16)(decode(found), rng), evaluation(16)(decode(image), rng))
+        np.testing.assert_array_equal(Crop(16)(decode(found), rng), Crop(16)(decode(image), rng))
 
 
 def test_a_large_jpeg_is_decoded_smaller_upright_and_with_nearly_the_same_view():
@@ -35,6 +35,6 @@ def test_a_large_jpeg_is_decoded_smaller_upright_and_with_nearly_the_same_view()
         (300, 450),
         (150, 225),
     ]
-    full, quick = (evaluation(64)(decode(jpeg, side), rng).astype(int) for side in (None, 128))
+    full, quick = (Crop(64)(decode(jpeg, side), rng).astype(int) for side in (None, 128))
     assert np.abs(full - quick).mean() < 2
     assert decode(jpeg[:-2], 128) == decode(jpeg, 128)  # without its end marker

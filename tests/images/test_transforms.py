@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.images.views import augmentation, evaluation
+from boostcl_jax.images.views import Crop, augmentation
 
 rng = np.random.default_rng
 
@@ -18,7 +18,7 @@ def noise(width, height):
 def test_a_square_is_resized_straight_to_the_size(side):
     image = noise(side, side)
     expected = image.resize((28, 28), Image.Resampling.BICUBIC)
-    np.testing.assert_array_equal(evaluation(28)(image, rng(0)), expected)
+    np.testing.assert_array_equal(Crop(28)(image, rng(0)), expected)
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,13 @@ def test_a_square_is_resized_straight_to_the_size(side):
 def test_the_papers_view_is_a_resize_to_256_and_a_centre_crop(shape, resized, corner):
     image, (left, top) = noise(*shape), corner
     expected = np.asarray(image.resize(resized, Image.Resampling.BICUBIC), int)
-    view = evaluation(224, 0.875)(image, rng(0))
+    view = Crop(224, 0.875)(image, rng(0))
     assert np.abs(view - expected[top : top + 224, left : left + 224]).max() <= 2
 
 
 def test_a_long_thin_image_is_not_enlarged_whole():
     image = Image.new("RGB", (500_000, 1), (1, 2, 3))  # 100 GB at a height of 224.
-    for transform in (evaluation(224), augmentation(224, min_area=0.1)):
+    for transform in (Crop(224), augmentation(224, min_area=0.1)):
         assert (transform(image, rng(0)) == (1, 2, 3)).all()
 
 
@@ -48,7 +48,7 @@ def test_any_image_gives_a_repeatable_square(width, height, size, min_area, crop
 
 def test_the_default_augmentation_mirrors_half_of_the_evaluation_views():
     image = noise(30, 20)
-    plain = evaluation(8, 0.8)(image, rng(0))
+    plain = Crop(8, 0.8)(image, rng(0))
     views = [augmentation(8, crop=0.8)(image, rng(seed)) for seed in range(100)]
     mirrored = sum(np.array_equal(view, plain[:, ::-1]) for view in views)
     assert 35 < mirrored < 65
