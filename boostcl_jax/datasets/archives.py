@@ -28,7 +28,7 @@ class Archive(NamedTuple):
         """Says whether the folder `place` has it, packed or unpacked."""
         return (place / self.folder).is_dir() or (place / self.file).is_file()
 
-    def unpacked(self, place: Path) -> Path:
+    def unpack(self, place: Path) -> Path:
         """Returns its folder in `place`, which is unpacked first if need be."""
         archive, folder = place / self.file, place / self.folder
         if folder.is_dir():
@@ -46,7 +46,7 @@ class Archive(NamedTuple):
         return folder
 
 
-def listed_images(paths: list[Path], labels: npt.ArrayLike, listing: Path) -> ImageSet:
+def require_images(paths: list[Path], labels: npt.ArrayLike, listing: Path) -> ImageSet:
     """Returns the images that `listing` names. A gap is reported now, not hours later in the task that meets it."""
     if missing := [path for path in paths if not path.is_file()]:
         raise UserError(
@@ -60,7 +60,7 @@ def _unpack(archive: Path, folder: Path) -> None:
     """`folder` appears whole or not at all."""
     _log.info("Unpacking %s", archive)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as staging, tarfile.open(archive) as tar:
-        tar.extractall(staging, filter=_plain_member)
+        tar.extractall(staging, filter=_require_plain_member)
         while tar.fileobj and tar.fileobj.read(2**20):  # gzip compares its checksum only at the very end
             pass
         if not Path(staging, folder.name).is_dir():
@@ -68,7 +68,7 @@ def _unpack(archive: Path, folder: Path) -> None:
         Path(staging, folder.name).rename(folder)
 
 
-def _plain_member(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+def _require_plain_member(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
     """Stricter than tarfile's own filter: a link that stays inside could point elsewhere once its folder moves."""
     if not (member.isfile() or member.isdir()):
         raise tarfile.SpecialFileError(member)

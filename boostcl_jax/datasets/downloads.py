@@ -14,27 +14,25 @@ _PILOT = (
     "{folder} holds {splits}. If you have it already, set data.data_dir to the folder above it, which LAMDA-PILOT and "
     "RanPAC call data."
 )
+_SMALL = "Unpack {name}.tar.gz in {parent}. Without that archive, download "
 _SPLITS = "train/CLASS/IMAGE and test/CLASS/IMAGE"
 _ADVICE = {
     **dict.fromkeys(("imagenet-a", "imagenet-r", "objectnet", "omnibenchmark", "vtab"), _PILOT),
     "cifar100-small": (
-        "Unpack cifar100-small.tar.gz in {parent}. Without that archive, download CIFAR-100 from "
-        "https://www.cs.toronto.edu/~kriz/cifar.html and save 100 training and 40 test images a class in "
-        "{folder}, as {splits}."
+        _SMALL + "CIFAR-100 from https://www.cs.toronto.edu/~kriz/cifar.html and save 100 training and 40 test images "
+        "a class in {folder}, as {splits}."
     ),
     "flowers102-small": (
-        "Unpack flowers102-small.tar.gz in {parent}. Without that archive, download Oxford Flowers 102 from "
-        "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/ and save 12 training and 8 test images a class "
-        "in {folder}, as {splits}."
+        _SMALL + "Oxford Flowers 102 from https://www.robots.ox.ac.uk/~vgg/data/flowers/102/ and save 12 training and "
+        "8 test images a class in {folder}, as {splits}."
     ),
     "four-datasets-small": (
-        "Unpack four-datasets-small.tar.gz in {parent}. Without that archive, download CIFAR-10, MNIST, "
-        "notMNIST and Fashion-MNIST, and save 100 training and 40 test images a class in the subfolders "
-        "cifar10, mnist, notmnist and fashion-mnist of {folder}, each as {splits}."
+        _SMALL + "CIFAR-10, MNIST, notMNIST and Fashion-MNIST, and save 100 training and 40 test images a class in "
+        "the subfolders cifar10, mnist, notmnist and fashion-mnist of {folder}, each as {splits}."
     ),
     "pacs-small": (
-        "Unpack pacs-small.tar.gz in {parent}. Without that archive, download PACS, and save 40 training and 20 test "
-        "images a class in a subfolder of {folder} for each domain, such as sketch, as {splits}."
+        _SMALL + "PACS, and save 40 training and 20 test images a class in a subfolder of {folder} for each domain, "
+        "such as sketch, as {splits}."
     ),
     "notmnist": (
         "notMNIST is not in TFDS. Download its zip file from "
@@ -49,12 +47,12 @@ def comes_with_empty_files(folder: Path) -> bool:
     return bool(re.search("not[-_]?mnist", folder.absolute().name, re.IGNORECASE))
 
 
-def how_to_get(source: str, data_dir: str | None) -> str | None:
+def explain_download(source: str, data_dir: str | None) -> str | None:
     """Says what to download and where to put it, if a part of the path `source` is a known dataset."""
     parts = Path(source).parts
     for depth, part in enumerate(parts):
         name = part.lower().replace("not_mnist", "notmnist")
         if name in _ADVICE:
             parent = Path(data_dir or ".", *parts[:depth]).expanduser().absolute()
-            return _ADVICE[name].format(parent=parent, folder=parent / name, splits=_SPLITS)
+            return _ADVICE[name].format(name=name, parent=parent, folder=parent / name, splits=_SPLITS)
     return None

@@ -9,10 +9,10 @@ import numpy as np
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.sets import Dataset, ImageSet
-from boostcl_jax.sources.folders import entries, is_table, only_subfolders, read_class_folder
-from boostcl_jax.sources.labelled import by_class, label_rows
-from boostcl_jax.sources.names import cell_value, folded, near_pairs
-from boostcl_jax.sources.splits import Split, find_splits, split_of
+from boostcl_jax.sources.folders import is_table, list_class_folders, list_entries, read_class_folder
+from boostcl_jax.sources.labelled import label_rows, sort_by_class
+from boostcl_jax.sources.names import fold_name, format_pairs, near_pairs, undo_spreadsheet
+from boostcl_jax.sources.splits import Split, find_splits, parse_split
 from boostcl_jax.sources.tables import Row, read_rows, refuse_rows
 
 _Labelled = tuple[list[str], ImageSet]
@@ -30,9 +30,10 @@ def read_own(source: Path, *, with_test: bool) -> Dataset:
         with_test: Read the test split too. A validation split stands in for a missing one. It may lack classes of the
             training split, but may have no others.
     """
-    (names, train), held_out = (_from_table if is_table(source) else _from_folder)(source, with_test)
-    if pairs := sorted({*near_pairs(names), *near_pairs(names, key=cell_value)}):
-        listed = ", ".join(f"{name!r} and {other!r}" for name, other in pairs)
+    read = _read_table if is_table(source) else _read_folder
+    (names, train), held_out = read(source, with_test)
+    if pairs := sorted({*near_pairs(names), *near_pairs(names, key=undo_spreadsheet)}):
+        listed = format_pairs(pairs)
         _log.warning(
             "These stay different classes of %s: %s. If a pair is one class, give it one name.", source, listed
         )
@@ -42,7 +43,7 @@ def read_own(source: Path, *, with_test: bool) -> Dataset:
         return Dataset(names, train, train.subset([]))
     test_names, test = held_out
     if unknown := sorted(set(test_names) - set(names)):
-        near = "".join(f", where train/ has {name!r}" for name in names if folded(name) == folded(unknown[0]))
+        near = "".join(f", where train/ has {name!r}" for name in names if fold_name(name) == fold_name(unknown[0]))
         raise UserError(
             f"{source} has {len(unknown)} class(es) in test/ that train/ lacks, such as {unknown[0]!r}{near}. "
             "Name each class the same in both."
@@ -53,12 +54,8 @@ def read_own(source: Path, *, with_test: bool) -> Dataset:
     return Dataset(names, train, ImageSet(test.images, labels))
 
 
-def without_empty_files(dataset: Dataset) -> Dataset:
+def drop_empty_files(images: ImageSet) -> ImageSet:
     """Leaves out the image files of no bytes, with a warning for each."""
-    return Dataset(dataset.class_names, _without_empty_files(dataset.train), _without_empty_files(dataset.test))
-
-
-def _without_empty_files(images: ImageSet) -> ImageSet:
     paths = [Path(str(image)) for image in images.images]
     empty = np.array([path.is_file() and not path.stat().st_size for path in paths], bool)
     empty &= np.isin(images.labels, images.labels[~empty])  # A class of nothing else is a failed copy, to be refused.
@@ -67,97 +64,102 @@ def _without_empty_files(images: ImageSet) -> ImageSet:
     return images.subset(~empty)
 
 
-def _from_folder(folder: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
-    splits = _splits_in(folder)
-    train = _read_split(_only(splits["train"]), known=())
+def _read_folder(folder: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
+    splits = _locate_splits(folder)
+    train = _read_split(_require_one(splits["train"]), known=())
     if not with_test:
         return train, None
     if "validation" in splits and not any(map(_has_labels, splits.get("test", []))):
         splits.pop("test", None)  # A competition keeps the labels of its test images secret.
-    if (split := _test_split(folder, splits)) is None:
+    split = _choose_test_split(folder, splits)
+    if split is None:
         raise UserError(f"{folder} has no test/ folder. {_LAYOUT} {_OR_VALIDATION}")
-    return train, _read_split(_only(splits[split]), known=train[0])
+    return train, _read_split(_require_one(splits[split]), known=train[0])
 
 
-def _splits_in(folder: Path) -> dict[Split, list[Path]]:
+def _locate_splits(folder: Path) -> dict[Split, list[Path]]:
     """The class folders or tables of each split, here or in a folder that is alone here."""
-    listing = entries(folder)
+    listing = list_entries(folder)
     folders = {path.name: path for path in listing if os.path.isdir(path)}
     tables = {path.stem: path for path in listing if is_table(path)}
     splits = {split: [folders[name] for name in names] for split, names in find_splits(folders).items()}
     for split, names in find_splits(tables).items():
         # Beside train.csv, a train/ without class folders holds that table's images.
-        if not any(map(_subfolders, splits.get(split, []))):
+        if not any(map(_list_subfolders, splits.get(split, []))):
             splits[split] = [tables[name] for name in names]
     if "train" in splits:
         return splits
-    if len(folders) == 1 and not splits and not os.path.islink(only := next(iter(folders.values()))):
-        return _splits_in(only)
+    inner = list(folders.values())
+    if len(inner) == 1 and not splits and not inner[0].is_symlink():
+        return _locate_splits(inner[0])
     raise UserError(f"{folder} has no train/ folder. {_LAYOUT}")
 
 
-def _only(paths: list[Path]) -> Path:
+def _require_one(paths: list[Path]) -> Path:
     if len(paths) > 1:
         raise UserError(f"Both {paths[0]} and {paths[1]} may be the split to read. Move or rename one.")
     return paths[0]
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return list(filter(os.path.isdir, entries(folder)))
+def _list_subfolders(folder: Path) -> list[Path]:
+    return list(filter(os.path.isdir, list_entries(folder)))
 
 
-def _source_in(split: Path, known: Collection[str] = ()) -> Path:
+def _find_source(split: Path, known: Collection[str] = ()) -> Path:
     """The class folder or table that a split is, or encloses: train/train/, train/images/, train/_annotations.csv."""
     if is_table(split):
         return split
-    match _subfolders(split), list(filter(is_table, entries(split))):
+    match _list_subfolders(split), list(filter(is_table, list_entries(split))):
         case [], [table]:
             return table
-        case [only], _ if only.name not in known and only_subfolders(split) and not only.is_symlink():
-            if only.name == split.name or only_subfolders(only):
-                return _source_in(only, known)
+        case [only], _ if only.name not in known and list_class_folders(split) and not only.is_symlink():
+            if only.name == split.name or list_class_folders(only):
+                return _find_source(only, known)
     return split
 
 
 def _has_labels(split: Path) -> bool:
-    source = _source_in(split)
-    return is_table(source) or bool(_subfolders(source))
+    source = _find_source(split)
+    return is_table(source) or bool(_list_subfolders(source))
 
 
 def _read_split(split: Path, known: Collection[str]) -> _Labelled:
     """`known` are the training split's classes, and none if this is that split."""
-    if (path := _source_in(split, known)) != split:
+    path = _find_source(split, known)
+    if path != split:
         _log.info("The split %s is read from %s.", split, path)
     if is_table(path):
-        return by_class(*label_rows(path, read_rows(path), {}, known))
+        return sort_by_class(*label_rows(path, read_rows(path), {}, known))
     # `train` has no --same, and a split cannot be mistaken for more splits: its folders are classes.
-    return read_class_folder(path, meant={*known, *(entry.name for entry in entries(path))}, allow_empty=bool(known))
+    meant = {*known, *(entry.name for entry in list_entries(path))}
+    return read_class_folder(path, meant=meant, allow_empty=bool(known))
 
 
-def _from_table(table: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
+def _read_table(table: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
     rows: dict[Split, list[Row]] = {}
     problems = []
     for row in read_rows(table):
         cell = row.cells.get("split", "train")
-        if found := split_of(cell):
+        if found := parse_split(cell):
             rows.setdefault(found[0], []).append(row)
         else:
             problems.append((row.number, f"the split is {cell!r}, not train, validation or test"))
     refuse_rows(table, problems)
     if "train" not in rows:
         raise UserError(f"No row of {table} has the split train. Mark the images to learn from.")
-    train = by_class(*label_rows(table, rows["train"], {}))
+    train = sort_by_class(*label_rows(table, rows["train"], {}))
     if not with_test:
         return train, None
-    if (split := _test_split(table, rows)) is None:
+    split = _choose_test_split(table, rows)
+    if split is None:
         raise UserError(f"No row of {table} says test in a column named split. Mark some that way. {_OR_VALIDATION}")
     learned = {os.path.realpath(row.image): row.number for row in rows["train"]}
     leaks = ((row.number, learned.get(os.path.realpath(row.image))) for row in rows[split])
     refuse_rows(table, [(number, f"row {other} trains on this test image") for number, other in leaks if other])
-    return train, by_class(*label_rows(table, rows[split], {}, train[0]))
+    return train, sort_by_class(*label_rows(table, rows[split], {}, train[0]))
 
 
-def _test_split(source: Path, splits: Collection[Split]) -> Split | None:
+def _choose_test_split(source: Path, splits: Collection[Split]) -> Split | None:
     if "test" not in splits and "validation" in splits:
         _log.warning("%s has no labelled test split, so its validation split is tested on.", source)
         return "validation"

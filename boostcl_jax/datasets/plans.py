@@ -10,7 +10,7 @@ from jaxtyping import Int
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.sets import ImageSet
-from boostcl_jax.sources.names import near_pairs
+from boostcl_jax.sources.names import format_pairs, near_pairs
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class ClassOrder(NamedTuple):
     seed: int | None  # None or negative keeps the source's order
     kept: int  # how many classes are kept from its start; 0 keeps all
 
-    def of(self, source: str, available: int) -> Int[np.ndarray, " classes"]:
+    def choose(self, source: str, available: int) -> Int[np.ndarray, " classes"]:
         """Returns the ids of the classes that are kept, in order."""
         if self.kept > available:
             raise UserError(f"data.num_classes is {self.kept}, but {source} has {available} classes. Lower it.")
@@ -50,7 +50,7 @@ def plan_split(
     source: str, names: Sequence[str], order: ClassOrder, num_tasks: int, first_task: int
 ) -> tuple[list[str], list[Plan]]:
     """Cuts one source into tasks. Those that `first_task` does not size share their classes as evenly as can be."""
-    classes = order.of(source, len(names))
+    classes = order.choose(source, len(names))
     labels, rest = np.arange(len(classes)), len(classes) - first_task
     if not 1 <= num_tasks <= len(classes):
         raise UserError(
@@ -66,47 +66,47 @@ def plan_split(
             f"data.first_task is {first_task}, which leaves {max(rest, 0)} of {len(classes)} classes for "
             f"{num_tasks - 1} later task(s). {mend}."
         )
-    return _distinct(names[index] for index in classes), [Plan(source, classes[cut], cut) for cut in cuts]
+    return _number_repeats(names[index] for index in classes), [Plan(source, classes[cut], cut) for cut in cuts]
 
 
 def plan_apart(sources: Sequence[tuple[str, Sequence[str]]], order: ClassOrder) -> tuple[list[str], list[Plan]]:
     """Makes a task of each source, given with its class names. No two share a class."""
     learned, plans = list[str](), []
     for source, names in sources:
-        classes = order.of(source, len(names))
+        classes = order.choose(source, len(names))
         plans.append(Plan(source, classes, len(learned) + np.arange(len(classes))))
         learned += [names[index] for index in classes]
-    return _distinct(learned), plans
+    return _number_repeats(learned), plans
 
 
 def plan_domains(sources: Sequence[tuple[str, Sequence[str]]], order: ClassOrder) -> tuple[list[str], list[Plan]]:
     """Makes a task of each source, with equal names as one class. One order runs over the sorted names of all."""
-    ids = [{name: index for index, name in enumerate(_distinct(names))} for _, names in sources]
-    everyone = sorted(set().union(*ids))
-    _check_shared(everyone, ids)
-    ordered = [everyone[index] for index in order.of("the union of the sources", len(everyone))]
+    ids = [{name: index for index, name in enumerate(_number_repeats(names))} for _, names in sources]
+    all_names = sorted(set().union(*ids))
+    _check_shared(all_names, ids)
+    ordered = [all_names[index] for index in order.choose("the union of the sources", len(all_names))]
     labels, plans = dict[str, int](), []
     for (source, _), own in zip(sources, ids, strict=True):
-        if not (names := [name for name in ordered if name in own]):
+        names = [name for name in ordered if name in own]
+        if not names:
             raise UserError(f"{source} has none of the first {order.kept} classes. Raise data.num_classes.")
         numbers = [labels.setdefault(name, len(labels)) for name in names]
         plans.append(Plan(source, np.array([own[name] for name in names]), np.array(numbers)))
     return list(labels), plans
 
 
-def _check_shared(everyone: Sequence[str], sources: Sequence[dict[str, int]]) -> None:
+def _check_shared(all_names: Sequence[str], sources: Sequence[dict[str, int]]) -> None:
     """Two near names within one source are meant to differ. Across sources, they may be one class spelled two ways."""
-    if pairs := [pair for pair in near_pairs(everyone) if not any(set(pair) <= own.keys() for own in sources)]:
-        listed = ", ".join(f"{name!r} and {other!r}" for name, other in pairs)
+    if pairs := [pair for pair in near_pairs(all_names) if not any(set(pair) <= own.keys() for own in sources)]:
         raise UserError(
-            f"Class names of different sources differ only by case, spaces or Unicode form: {listed}. "
+            f"Class names of different sources differ only by case, spaces or Unicode form: {format_pairs(pairs)}. "
             "With data.shared_classes, give a class the same name in every source, and others clearly different ones."
         )
     if not any(one.keys() & other.keys() for one, other in itertools.combinations(sources, 2)):
         _log.warning("data.shared_classes is on, but no two sources have a class name in common.")
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
+def _number_repeats(names: Iterable[str]) -> list[str]:
     """Numbers repeated names: two sources may share a name, and so may two classes of a TFDS dataset."""
     taken: dict[str, None] = {}
     for name in names:

@@ -9,13 +9,13 @@ import numpy as np
 
 from boostcl_jax.datasets.aircraft import read_aircraft
 from boostcl_jax.datasets.cars import read_cars
-from boostcl_jax.datasets.downloads import OTHER_PLACES, PUBLISHED_SPLITS, comes_with_empty_files, how_to_get
-from boostcl_jax.datasets.own import read_own, without_empty_files
+from boostcl_jax.datasets.downloads import OTHER_PLACES, PUBLISHED_SPLITS, comes_with_empty_files, explain_download
+from boostcl_jax.datasets.own import drop_empty_files, read_own
 from boostcl_jax.datasets.plans import ClassOrder, plan_apart, plan_domains, plan_split
 from boostcl_jax.datasets.tfds import read_tfds
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.sets import Dataset, ImageSet, cap_classes, hold_out
-from boostcl_jax.sources.folders import TABLE_EXTENSIONS, is_table, subfolder
+from boostcl_jax.sources.folders import TABLE_EXTENSIONS, find_subfolder, is_table
 
 _TFDS = "tfds:"
 _ARCHIVED = {"aircraft": read_aircraft, "cars196": read_cars}
@@ -84,7 +84,7 @@ def load_benchmark(
     elif shared_classes:
         names, plans = plan_domains([(part, datasets[part].class_names) for part in sources], order)
     else:
-        named = [(part, [f"{_short_name(part)}/{name}" for name in datasets[part].class_names]) for part in sources]
+        named = [(part, [f"{_shorten(part)}/{name}" for name in datasets[part].class_names]) for part in sources]
         names, plans = plan_apart(named, order)
 
     if validation:
@@ -106,7 +106,7 @@ def preferred_source(source: str, data_dir: str | None) -> str:
     """Returns the folder with the field's own split of a dataset if the user has it, and otherwise `source`."""
     folder = PUBLISHED_SPLITS.get(source)
     place = _locate(folder, data_dir) if folder else None
-    return folder if folder and place and subfolder(place, "train") and subfolder(place, "test") else source
+    return folder if folder and place and find_subfolder(place, "train") and find_subfolder(place, "test") else source
 
 
 def _check_protocol(sources: int, first_task: int, shared_classes: bool) -> None:
@@ -145,27 +145,29 @@ def _split_sources(source: str, data_dir: str | None) -> list[str]:
 def _locate(source: str, data_dir: str | None) -> Path | None:
     """The folder or table that a source spells out, if it exists."""
     name, _, path = source.partition(":")
-    places = _places(path if name in _ARCHIVED and path else source, data_dir)
+    places = _list_places(path if name in _ARCHIVED and path else source, data_dir)
     if source in OTHER_PLACES:
-        places += _places(OTHER_PLACES[source], data_dir)
+        places += _list_places(OTHER_PLACES[source], data_dir)
     return next((place for place in map(Path, places) if os.path.isdir(place) or is_table(place)), None)
 
 
-def _places(path: str, data_dir: str | None) -> list[str]:
+def _list_places(path: str, data_dir: str | None) -> list[str]:
     path = os.path.expanduser(path)
     return [path, os.path.join(os.path.expanduser(data_dir), path)] if data_dir else [path]
 
 
-def _archive_folders(path: str, data_dir: str | None) -> list[Path]:
+def _list_archive_folders(path: str, data_dir: str | None) -> list[Path]:
     """Where to look for a dataset's archives. The path of one archive stands for its folder."""
-    places = (Path(place).absolute() for place in _places(path, data_dir))
+    places = (Path(place).absolute() for place in _list_places(path, data_dir))
     return list(dict.fromkeys(place.parent if os.path.isfile(place) else place for place in places))
 
 
-def _short_name(source: str) -> str:
+def _shorten(source: str) -> str:
+    """Returns what goes before a source's class names where several sources are joined."""
     if source.startswith(_TFDS):
         return source.split(":")[1]
-    if (name := source.partition(":")[0]) in _ARCHIVED:
+    name = source.partition(":")[0]
+    if name in _ARCHIVED:
         return name
     path = Path(os.path.abspath(source))
     return path.stem if path.suffix.lower() in TABLE_EXTENSIONS else path.name
@@ -178,13 +180,15 @@ def _read(source: str, data_dir: str | None, *, with_test: bool) -> Dataset:
         return read_tfds(source.removeprefix(_TFDS), data_dir)
     name, _, path = source.partition(":")
     if name in _ARCHIVED:
-        return _ARCHIVED[name](_archive_folders(path, data_dir))
+        return _ARCHIVED[name](_list_archive_folders(path, data_dir))
     if place := _locate(source, data_dir):
         dataset = read_own(place, with_test=with_test)
-        return without_empty_files(dataset) if comes_with_empty_files(place) else dataset
+        if comes_with_empty_files(place):
+            return Dataset(dataset.class_names, drop_empty_files(dataset.train), drop_empty_files(dataset.test))
+        return dataset
     also = f", here or in {data_dir}" if data_dir and not os.path.isabs(source) else ""
     kind = "table" if Path(source).suffix.lower() in TABLE_EXTENSIONS else "folder"
-    raise UserError(f"There is no {kind} {source}{also}. {how_to_get(source, data_dir) or _SOURCES}")
+    raise UserError(f"There is no {kind} {source}{also}. {explain_download(source, data_dir) or _SOURCES}")
 
 
 def _read_digits() -> Dataset:

@@ -13,8 +13,8 @@ from typing import Any
 import filelock
 import numpy as np
 
-from boostcl_jax.datasets.downloads import how_to_get
-from boostcl_jax.datasets.records import ArrayRecords, TFRecords
+from boostcl_jax.datasets.downloads import explain_download
+from boostcl_jax.datasets.records import TFRecords
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.sets import Dataset, ImageSet, LazyImages, hold_out
 
@@ -33,9 +33,9 @@ def read_tfds(name: str, data_dir: str | None) -> Dataset:
         data_dir: Where prepared datasets are, or None for TFDS's own default.
     """
     if not _NAME.fullmatch(name):
-        raise _unknown(name, data_dir)
-    builder = _prepared_builder(name, data_dir)
-    train, test = _train_and_test(builder)
+        raise _explain_unknown(name, data_dir)
+    builder = _open_dataset(name, data_dir)
+    train, test = _read_train_and_test(builder)
     # ImageNet-R uses 200 of ImageNet's 1000 labels, so a class's id is its rank among those in use.
     used = np.unique(train.labels)
     test = test.subset(np.isin(test.labels, used))
@@ -47,16 +47,17 @@ def read_tfds(name: str, data_dir: str | None) -> Dataset:
     )
 
 
-def _prepared_builder(name: str, data_dir: str | None) -> Any:
+def _open_dataset(name: str, data_dir: str | None) -> Any:
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import constants
 
     root = os.path.expanduser(data_dir or constants.DATA_DIR)
     if "://" in root:
         raise UserError(f"The TFDS folder must be local, and {root} is not. Copy or mount it first.")
-    if not (builder := _builder_in(root, name)):
+    builder = _find_prepared(root, name)
+    if not builder:
         _prepare(name, root, data_dir)
-        builder = _builder_in(root, name)
+        builder = _find_prepared(root, name)
 
     features = builder.info.features
     kinds = dict(features.items()) if isinstance(features, tfds.features.FeaturesDict) else {}
@@ -68,7 +69,7 @@ def _prepared_builder(name: str, data_dir: str | None) -> Any:
     return builder
 
 
-def _builder_in(root: str, name: str) -> Any:
+def _find_prepared(root: str, name: str) -> Any:
     """The dataset as it is prepared in `root`, or None."""
     from tensorflow_datasets.core import DatasetNotFoundError, read_only_builder
 
@@ -86,8 +87,9 @@ def _prepare(name: str, root: str, data_dir: str | None) -> None:
     """Of the processes that share `root`, one prepares the dataset while the others wait."""
     import tensorflow_datasets as tfds
 
-    if (family := re.split("[/:]", name)[0]) not in tfds.list_builders(with_community_datasets=False):
-        raise _unknown(name, data_dir)
+    family = re.split("[/:]", name)[0]
+    if family not in tfds.list_builders(with_community_datasets=False):
+        raise _explain_unknown(name, data_dir)
     if not _has_tensorflow():
         raise UserError(
             f"tfds:{name} is not prepared in {root}, and preparing it needs TensorFlow. Run "
@@ -98,12 +100,12 @@ def _prepare(name: str, root: str, data_dir: str | None) -> None:
     try:
         # TFDS prints its progress, and stdout is for results.
         with filelock.FileLock(Path(root, f".{family}.lock")), contextlib.redirect_stdout(sys.stderr):
-            if not _builder_in(root, name):
+            if not _find_prepared(root, name):
                 _keep_tensorflow_off_gpus()
                 builder = tfds.builder(name, data_dir=root, try_gcs=False, file_format="array_record")
                 builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     except Exception as error:  # Each dataset's own code fails in its own way.
-        if not _builder_in(root, name):  # Where a mount's locks do not reach other hosts, one may have come first.
+        if not _find_prepared(root, name):  # Where a mount's locks do not reach other hosts, one may have come first.
             raise UserError(
                 f"TFDS could not prepare {name} in {root}: {error}\nMend that, or copy a prepared folder there."
             ) from error
@@ -120,15 +122,15 @@ def _has_tensorflow() -> bool:
     return importlib.util.find_spec("tensorflow") is not None
 
 
-def _unknown(name: str, data_dir: str | None) -> UserError:
-    advice = how_to_get(name, data_dir) or (
+def _explain_unknown(name: str, data_dir: str | None) -> UserError:
+    advice = explain_download(name, data_dir) or (
         "Check the name in https://www.tensorflow.org/datasets/catalog, or download the images yourself, "
         "arrange them as FOLDER/train/CLASS/IMAGE and FOLDER/test/CLASS/IMAGE, and use FOLDER as the source."
     )
     return UserError(f"TFDS has no dataset named {name!r}. {advice}")
 
 
-def _train_and_test(builder: Any) -> tuple[ImageSet, ImageSet]:
+def _read_train_and_test(builder: Any) -> tuple[ImageSet, ImageSet]:
     present = (split for split in ("train", "test", "validation") if split in builder.info.splits)
     labelled = filter(len, (_read_split(builder, split) for split in present))
     train, test = next(labelled, None), next(labelled, None)
@@ -148,7 +150,7 @@ def _read_split(builder: Any, split: str) -> ImageSet:
     info = builder.info.splits[split]
     try:
         records = _open_records(builder, [Path(shard) for shard in info.filepaths])
-        labels = np.array([field(record, "label").int64_list.value[0] for record in records], np.int32)
+        labels = np.array([field(records[row], "label").int64_list.value[0] for row in range(len(records))], np.int32)
         if len(labels) != info.num_examples:
             raise OSError(f"it holds {len(labels)} of its {info.num_examples} examples")
     except (OSError, RuntimeError, IndexError, DecodeError) as error:
@@ -161,11 +163,14 @@ def _read_split(builder: Any, split: str) -> ImageSet:
     return ImageSet(images, labels[labelled])
 
 
-def _open_records(builder: Any, shards: list[Path]) -> ArrayRecords | TFRecords:
+def _open_records(builder: Any, shards: list[Path]) -> Any:
+    """Returns the serialised examples, which any thread may fetch by position."""
     # Folders older than the choice of formats name none.
     file_format = builder.info.file_format.value if builder.info.file_format else "tfrecord"
     if file_format == "array_record":
-        return ArrayRecords(shards)
+        from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+        return ArrayRecordDataSource([str(shard) for shard in shards])
     if file_format == "tfrecord":
         return TFRecords(shards)
     raise UserError(f"{builder.data_dir} holds {file_format} files. Prepare it as array_record or tfrecord.")

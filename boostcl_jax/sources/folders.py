@@ -12,8 +12,8 @@ import numpy as np
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.sources.clutter import is_clutter, may_be_clutter
-from boostcl_jax.sources.names import composed, same_flags
-from boostcl_jax.sources.splits import find_splits, split_of
+from boostcl_jax.sources.names import normalise_name, suggest_same
+from boostcl_jax.sources.splits import find_splits, parse_split
 
 IMAGE_EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
@@ -31,13 +31,13 @@ def find_images(paths: Iterable[str | os.PathLike]) -> Iterator[Path]:
 
     A path that is not a folder is yielded whatever it is, so that decoding it reports what is wrong.
     """
-    passed: list[Path] = []
+    skipped: list[Path] = []
     for path in map(Path, paths):
         if os.path.isdir(path):
-            yield from _walk(path, frozenset(path.resolve().parents), passed)
+            yield from _walk(path, frozenset(path.resolve().parents), skipped)
         else:
             yield path
-    _report(passed)
+    _log_skipped(skipped)
 
 
 def read_class_folder(
@@ -57,32 +57,36 @@ def read_class_folder(
         UserError: The layout is another one. The message names the folder to pass, if there is one.
     """
     root = Path(folder)
-    class_folders, passed = _top_level(root, meant)
+    class_folders, skipped = _list_top_level(root, meant)
     above = frozenset({root.resolve(), *root.resolve().parents})
     images: dict[str, list[Path]] = {}
     for class_folder in class_folders:
-        images.setdefault(_name(class_folder), []).extend(_walk(class_folder, above, passed))
-    _report(passed)
+        images.setdefault(_class_of(class_folder), []).extend(_walk(class_folder, above, skipped))
+    _log_skipped(skipped)
 
     names = sorted(name for name in images if images[name])
-    if (empty := [path for path in class_folders if not images[_name(path)]]) and not (allow_empty and names):
-        raise UserError(f"No images in {_some(empty)}. Add images to each class folder, or remove it.{_hint(passed)}")
+    empty = [path for path in class_folders if not images[_class_of(path)]]
+    if empty and not (allow_empty and names):
+        hint = _suggest_table(skipped)
+        raise UserError(f"No images in {_abridge(empty)}. Add images to each class folder, or remove it.{hint}")
     if len(class_folders) == 1 and names[0] not in meant:
         _check_not_enclosing(class_folders[0], images[names[0]])
-        generic = names[0].lower() in _GENERIC_NAMES or split_of(names[0])
-        if generic and (hint := _hint(path for path in passed if path.parent == root)):
+        generic = names[0].lower() in _GENERIC_NAMES or parse_split(names[0])
+        hint = _suggest_table(path for path in skipped if path.parent == root)
+        if generic and hint:
             raise UserError(
                 f"{root} holds one folder of images and a table.{hint} "
-                f"If the folder is one class, add {same_flags([(names[0], names[0])])}."
+                f"If the folder is one class, add {suggest_same([(names[0], names[0])])}."
             )
-    _warn_of_doubtful(root, (path for name in names for path in images[name]), meant)
+    paths = [path for name in names for path in images[name]]
+    _warn_of_doubtful(root, paths, meant)
     labels = np.repeat(np.arange(len(names)), [len(images[name]) for name in names])
-    return names, ImageSet([path for name in names for path in images[name]], labels)
+    return names, ImageSet(paths, labels)
 
 
-def subfolder(folder: Path, name: str) -> Path | None:
+def find_subfolder(folder: Path, name: str) -> Path | None:
     """Returns the subfolder of this lower-case name, in whatever case it is spelled."""
-    return next((path for path in entries(folder) if path.name.lower() == name and path.is_dir()), None)
+    return next((path for path in list_entries(folder) if path.name.lower() == name and path.is_dir()), None)
 
 
 def is_table(path: Path) -> bool:
@@ -90,33 +94,33 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_EXTENSIONS and os.path.isfile(path)
 
 
-def entries(folder: Path) -> list[Path]:
+def list_entries(folder: Path) -> list[Path]:
     """Returns a folder's files and subfolders, sorted by name and without clutter."""
-    return [path for path in _listing(folder) if not is_clutter(path.name)]
+    return [path for path in _list_folder(folder) if not is_clutter(path.name)]
 
 
-def only_subfolders(folder: Path) -> list[Path]:
+def list_class_folders(folder: Path) -> list[Path]:
     """Returns the subfolders of a folder that holds no image directly, and none for any other folder."""
     with contextlib.suppress(UserError):  # Reading its images reports a folder that cannot be listed.
-        if not any(map(_is_image, listing := entries(folder))):
+        listing = list_entries(folder)
+        if not any(map(_is_image, listing)):
             return list(filter(os.path.isdir, listing))
     return []
 
 
-def _top_level(root: Path, meant: Collection[str]) -> tuple[list[Path], list[Path]]:
+def _list_top_level(root: Path, meant: Collection[str]) -> tuple[list[Path], list[Path]]:
     """The class folders and whatever lies beside them, once the layout is known to be right."""
-    listing = _listing(root)
+    listing = _list_folder(root)
     folders = [path for path in listing if os.path.isdir(path) and not is_clutter(path.name)]
     others = sorted(set(listing) - set(folders))
     _check_not_splits(root, folders, meant)
     if len(folders) > 1:
         _check_not_batches(root, folders, meant)
+    advice = _LAYOUT + _suggest_table(others)
     if loose := list(filter(_is_image, others)):
-        raise UserError(
-            f"Images lie directly in {root}, so they have no class: {_some(loose)}. {_LAYOUT}{_hint(others)}"
-        )
+        raise UserError(f"Images lie directly in {root}, so they have no class: {_abridge(loose)}. {advice}")
     if not folders:
-        raise UserError(f"{root} holds no classes. {_LAYOUT}{_hint(others)}")
+        raise UserError(f"{root} holds no classes. {advice}")
     return folders, others
 
 
@@ -124,21 +128,21 @@ def _check_not_splits(root: Path, folders: Sequence[Path], meant: Collection[str
     """Refuses folders that are named as splits. Without a training split or subfolders, such names are just words."""
     found = find_splits(path.name for path in folders)
     splits = [names[0] for names in found.values()]
-    if len(splits) < 2 or all(composed(name) in meant for name in splits):
+    if len(splits) < 2 or all(normalise_name(name) in meant for name in splits):
         return
-    if "train" in found or any(only_subfolders(root / name) for name in splits):
+    if "train" in found or any(list_class_folders(root / name) for name in splits):
         raise UserError(
             f"{root} holds the splits {splits[0]}/ and {splits[1]}/, not classes. "
             f"Pass {root / splits[0]} to learn, or {root / splits[1]} to evaluate. "
-            f"If they are classes, add {same_flags([(name, name) for name in splits])}."
+            f"If they are classes, add {suggest_same([(name, name) for name in splits])}."
         )
 
 
 def _check_not_batches(root: Path, folders: Sequence[Path], meant: Collection[str]) -> None:
     """Refuses folders whose subfolders are the classes: known ones, or ones that a split shares with another folder."""
-    inner = {path: set(map(_name, only_subfolders(path))) for path in folders if _name(path) not in meant}
+    inner = {path: set(map(_class_of, list_class_folders(path))) for path in folders if _class_of(path) not in meant}
     counts = Counter(name for names in inner.values() for name in names)
-    splits = [path for path in inner if split_of(path.name)]
+    splits = [path for path in inner if parse_split(path.name)]
     shared = {name for path in splits for name in inner[path] if counts[name] > 1}
     if len(shared) == len(splits) == 1:  # train/images/ beside bus/images/ are two vehicles.
         shared = set()
@@ -146,9 +150,9 @@ def _check_not_batches(root: Path, folders: Sequence[Path], meant: Collection[st
         batches = [path for path in inner if inner[path] & classes]
         first = min(batches, key=lambda path: "train" not in path.name.lower())
         raise UserError(
-            f"{root} holds splits or batches ({_some([path.name for path in batches])}), whose subfolders seem to be "
-            f"the classes ({_some(sorted(classes))}). Pass {first} or another of them, one at a time. "
-            f"If they are classes, add {same_flags([(_name(path), _name(path)) for path in batches])}."
+            f"{root} holds splits or batches ({_abridge([path.name for path in batches])}), whose subfolders seem to "
+            f"be the classes ({_abridge(sorted(classes))}). Pass {first} or another of them, one at a time. "
+            f"If they are classes, add {suggest_same([(_class_of(path), _class_of(path)) for path in batches])}."
         )
 
 
@@ -161,31 +165,31 @@ def _check_not_enclosing(only: Path, images: Sequence[Path]) -> None:
             return
         inner, nested = inner.parent, [inner.name]
     raise UserError(
-        f"{only.parent} holds only {only.name}/, which seems to enclose the classes ({_some(sorted(set(nested)))}). "
-        f"Pass {inner} instead. If it is one class, add {same_flags([(_name(only), _name(only))])}."
+        f"{only.parent} holds only {only.name}/, which seems to enclose the classes ({_abridge(sorted(set(nested)))}). "
+        f"Pass {inner} instead. If it is one class, add {suggest_same([(_class_of(only), _class_of(only))])}."
     )
 
 
-def _walk(folder: Path, above: frozenset[Path], passed: list[Path]) -> Iterator[Path]:
-    """Every image under `folder`; the rest is added to `passed`. A link back to a folder `above` is not followed."""
+def _walk(folder: Path, above: frozenset[Path], skipped: list[Path]) -> Iterator[Path]:
+    """Every image under `folder`; the rest is added to `skipped`. A link back to a folder `above` is not followed."""
     real = folder.resolve()
     if real in above:
         return
     try:
-        listing = _listing(folder)
+        listing = _list_folder(folder)
     except UserError:
         yield folder  # It is then reported as unreadable, with the files that are, and the rest goes on.
         return
     for path in listing:
         if os.path.isdir(path) and not is_clutter(path.name):
-            yield from _walk(path, above | {real}, passed)
+            yield from _walk(path, above | {real}, skipped)
         elif _is_image(path):
             yield path
         else:
-            passed.append(path)
+            skipped.append(path)
 
 
-def _listing(folder: Path) -> list[Path]:
+def _list_folder(folder: Path) -> list[Path]:
     try:
         names = os.listdir(folder)
     except FileNotFoundError:
@@ -194,17 +198,17 @@ def _listing(folder: Path) -> list[Path]:
         raise UserError(f"{folder} is not a folder. {_LAYOUT}") from None
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
-    return [folder / name for name in sorted(names, key=lambda name: (composed(name), name))]
+    return [folder / name for name in sorted(names, key=lambda name: (normalise_name(name), name))]
 
 
-def _report(passed: Sequence[Path]) -> None:
-    if others := [path for path in passed if not is_clutter(path.name)]:
-        _log.warning("Skipped %d file(s) without an image extension: %s", len(others), _some(others))
-    if clutter := [path for path in passed if is_clutter(path.name)]:
+def _log_skipped(skipped: Sequence[Path]) -> None:
+    if others := [path for path in skipped if not is_clutter(path.name)]:
+        _log.warning("Skipped %d file(s) without an image extension: %s", len(others), _abridge(others))
+    if clutter := [path for path in skipped if is_clutter(path.name)]:
         # What might have been taken for images comes first. A `.DS_Store` alone is not worth a warning.
         notable = {path.name for path in clutter if path.suffix.lower() in IMAGE_EXTENSIONS or os.path.isdir(path)}
         counts = sorted(Counter(path.name for path in clutter).most_common(), key=lambda item: item[0] not in notable)
-        listed = _some([f"{name!r} ({count})" for name, count in counts], shown=6)
+        listed = _abridge([f"{name!r} ({count})" for name, count in counts], shown=6)
         level = logging.WARNING if notable else logging.INFO
         _log.log(level, "Passed over %d hidden or system file(s) and folder(s): %s", len(clutter), listed)
 
@@ -212,24 +216,23 @@ def _report(passed: Sequence[Path]) -> None:
 def _warn_of_doubtful(root: Path, images: Iterable[Path], meant: Collection[str]) -> None:
     names = {name for path in images for name in path.parts[len(root.parts) :]}
     if doubtful := sorted(name for name in names if may_be_clutter(name) and name not in meant):
-        _log.warning(
-            "The images of %s include %s, which a program may have left. If so, move that away.", root, _some(doubtful)
-        )
+        listed = _abridge(doubtful)
+        _log.warning("The images of %s include %s, which a program may have left. If so, move that away.", root, listed)
 
 
-def _hint(files: Iterable[Path]) -> str:
+def _suggest_table(files: Iterable[Path]) -> str:
     tables = (path for path in files if is_table(path) and not is_clutter(path.name))
     return next((f" If {table} holds the labels, pass that instead." for table in tables), "")
 
 
-def _name(path: Path) -> str:
-    return composed(path.name)
+def _class_of(path: Path) -> str:
+    return normalise_name(path.name)
 
 
 def _is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_EXTENSIONS and not is_clutter(path.name)
 
 
-def _some(items: Sequence[object], shown: int = 3) -> str:
+def _abridge(items: Sequence[object], shown: int = 3) -> str:
     listed = ", ".join(map(str, items[:shown]))
     return listed if len(items) <= shown else f"{listed} and {len(items) - shown} more"

@@ -13,8 +13,8 @@ from boostcl_jax.errors import UserError
 from boostcl_jax.images.decoding import ImageLike, column, several
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.sources.folders import TABLE_EXTENSIONS, read_class_folder
-from boostcl_jax.sources.names import cell_value, check_near, composed, near_error, near_pairs, same_flags
-from boostcl_jax.sources.splits import split_of
+from boostcl_jax.sources.names import check_near, near_error, near_pairs, normalise_name, suggest_same, undo_spreadsheet
+from boostcl_jax.sources.splits import parse_split
 from boostcl_jax.sources.tables import Row, read_rows, refuse_rows, unguarded
 
 _SPREADSHEET_ERRORS = frozenset({"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
@@ -53,10 +53,11 @@ def read_source(
         rows = read_rows(path)
         _check_one_split(path, rows)
         _warn_of_added_columns(path, rows)
-        _warn_of_unused(renames, {_label(row, {*known, *renames}) for row in rows}, path)
+        _warn_of_unused(renames, {_read_label(row, {*known, *renames}) for row in rows}, path)
         images, labels = label_rows(path, rows, renames, known)
-        if not distinct and (pairs := near_pairs(labels, known, key=cell_value)):
-            raise near_error(pairs, "look like one name that a spreadsheet rewrote")
+        rewritten = [] if distinct else near_pairs(labels, known, key=undo_spreadsheet)
+        if rewritten:
+            raise near_error(rewritten, "look like one name that a spreadsheet rewrote")
     else:
         names, found = read_class_folder(path, meant={*known, *renames})
         _warn_of_unused(renames, names, path)
@@ -64,7 +65,7 @@ def read_source(
         labels = [renames.get(names[label], names[label]) for label in found.labels]
     if not distinct:
         _check_names(labels, known)
-    return by_class(images, labels)
+    return sort_by_class(images, labels)
 
 
 def from_memory(
@@ -109,7 +110,7 @@ def from_memory(
     texts = [renames.get(text, text) for text in texts]
     if not distinct:
         _check_names(texts, known)
-    return _indexed(pictures, texts)
+    return _number_classes(pictures, texts)
 
 
 def label_rows(
@@ -126,10 +127,10 @@ def label_rows(
     first: dict[str, tuple[Row, str]] = {}
     problems, unanswered, repeats = [], 0, 0
     for row in rows:
-        label = _label(row, meant)
+        label = _read_label(row, meant)
         if _is_unanswered(label, row, meant):
             unanswered += 1
-        elif faults := _faults(row, label, meant):
+        elif faults := _find_faults(row, label, meant):
             problems.append((row.number, " and ".join(faults)))
         else:
             label = renames.get(label, label)
@@ -139,7 +140,7 @@ def label_rows(
                 problems.append((row.number, f"{row.image} is {label!r} here, but {other!r} in row {earlier.number}"))
     refuse_rows(table, problems)
     if unanswered:
-        advice = f"Correct them, or if it is a class, add {same_flags([('unknown', 'unknown')])}."
+        advice = f"Correct them, or if it is a class, add {suggest_same([('unknown', 'unknown')])}."
         if not first:
             raise UserError(f'Every row of {table} says "unknown". {advice}')
         _log.warning('Left out %d row(s) of %s that say "unknown". %s', unanswered, table, advice)
@@ -148,20 +149,20 @@ def label_rows(
     return [row.image for row, _ in first.values()], [label for _, label in first.values()]
 
 
-def by_class(paths: Sequence[Path], labels: Sequence[str]) -> tuple[list[str], ImageSet]:
+def sort_by_class(paths: Sequence[Path], labels: Sequence[str]) -> tuple[list[str], ImageSet]:
     """Returns the sorted names among `labels`, and the paths in the order in which a class folder lists them."""
-    order = sorted(range(len(paths)), key=lambda row: (labels[row], composed(str(paths[row])).split(os.sep)))
-    return _indexed([paths[row] for row in order], [labels[row] for row in order])
+    order = sorted(range(len(paths)), key=lambda row: (labels[row], normalise_name(str(paths[row])).split(os.sep)))
+    return _number_classes([paths[row] for row in order], [labels[row] for row in order])
 
 
-def _indexed(images: Sequence[ImageLike], labels: Sequence[str]) -> tuple[list[str], ImageSet]:
+def _number_classes(images: Sequence[ImageLike], labels: Sequence[str]) -> tuple[list[str], ImageSet]:
     index = {name: label for label, name in enumerate(sorted(set(labels)))}
     return list(index), ImageSet(images, np.array([index[name] for name in labels]))
 
 
-def _label(row: Row, meant: Collection[str]) -> str:
-    """The label without its guard and the spaces around it, unless they are part of a name that is meant."""
-    cell = composed(row.cells["label"])
+def _read_label(row: Row, meant: Collection[str]) -> str:
+    """Strips spaces, and the apostrophe that keeps a cell from being a formula, unless a `meant` name has them."""
+    cell = normalise_name(row.cells["label"])
     for spelling in (cell, unguarded(cell)):
         if spelling in meant:
             return spelling
@@ -169,12 +170,13 @@ def _label(row: Row, meant: Collection[str]) -> str:
 
 
 def _is_unanswered(label: str, row: Row, meant: Collection[str]) -> bool:
+    """Tells `predict`'s answer "unknown" from a class of that name."""
     if label != "unknown" or not {"confidence", "unknown"} & row.cells.keys():
         return False
     return "unknown" not in meant or row.cells.get("unknown", "").strip().lower() not in _FALSE
 
 
-def _faults(row: Row, label: str, meant: Collection[str]) -> list[str]:
+def _find_faults(row: Row, label: str, meant: Collection[str]) -> list[str]:
     faults = []
     if not row.cells["path"].strip():
         faults.append("the path is blank")
@@ -197,7 +199,8 @@ def _check_names(labels: Iterable[str], known: Collection[str]) -> None:
 
 
 def _check_one_split(table: Path, rows: Sequence[Row]) -> None:
-    splits = sorted({found[0] for row in rows if (found := split_of(row.cells.get("split", "")))})
+    parsed = (parse_split(row.cells.get("split", "")) for row in rows)
+    splits = sorted({split for split, _ in filter(None, parsed)})
     if len(splits) > 1:
         raise UserError(
             f"{table} holds the splits {' and '.join(splits)}. Save each split's rows as a table of its own, and pass "
@@ -224,7 +227,7 @@ def _warn_of_unused(renames: Mapping[str, str], names: Collection[str], source: 
 
 
 def name_map(same: Mapping[Any, Any] | None) -> dict[str, str]:
-    """Returns a user's `same` as class names, checked."""
+    """Returns a user's `same` as a dict from each given class name to the one meant."""
     if same is not None and not isinstance(same, Mapping):
         raise UserError(f'same is {same!r}. Pass a dict from the names given to those meant: {{"Apple": "apple"}}.')
     renames = {class_name(name): class_name(other) for name, other in (same or {}).items()}
@@ -234,7 +237,7 @@ def name_map(same: Mapping[Any, Any] | None) -> dict[str, str]:
 
 
 def class_name(label: Any) -> str:
-    """Returns a label's text, which is empty for None, NaN and their kin."""
+    """Returns a label's text, which is empty for a missing value such as None or NaN."""
     if isinstance(label, list) or hasattr(label, "__array__"):
         values = np.asarray(label).ravel()
         if len(values) != 1:
@@ -247,4 +250,4 @@ def class_name(label: Any) -> str:
         return ""
     if isinstance(label, float | np.floating) and float(label).is_integer():
         label = int(label)  # One gap turns a pandas column of integers into floats.
-    return composed(os.fsdecode(label) if isinstance(label, bytes) else str(label))
+    return normalise_name(os.fsdecode(label) if isinstance(label, bytes) else str(label))

@@ -9,12 +9,12 @@ from decimal import Decimal, InvalidOperation
 from boostcl_jax.errors import UserError
 
 
-def composed(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Returns the name in Unicode's NFC. macOS stores accents apart from their letters, and other systems joined."""
     return unicodedata.normalize("NFC", name)
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Returns what is left of a name without its case, spaces, invisible characters and Unicode form."""
     plain = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
     return "".join(
@@ -22,23 +22,25 @@ def folded(name: str) -> str:
     )
 
 
-def cell_value(name: str) -> object:
+def undo_spreadsheet(name: str) -> object:
     """Returns what a name shares with a spreadsheet's rewriting of it: `007` with `7.0`, and `café` with `cafÃ©`."""
     with contextlib.suppress(InvalidOperation):
-        return number if (number := Decimal(name)).is_finite() and "_" not in name else name
+        number = Decimal(name)
+        return number if number.is_finite() and "_" not in name else name
     with contextlib.suppress(UnicodeError):
         return name.encode("cp1252").decode()
     return name
 
 
 def near_pairs(
-    names: Iterable[str], known: Iterable[str] = (), key: Callable[[str], object] = folded
+    names: Iterable[str], known: Iterable[str] = (), key: Callable[[str], object] = fold_name
 ) -> list[tuple[str, str]]:
     """Pairs each name that is not `known` with a known name, or else a tidier one of `names`, of the same `key`."""
     known = list(known)
     first = {key(name): name for name in reversed(known)}
     new = sorted(set(names) - set(known), key=lambda name: (len(name), name.swapcase()))
-    return sorted((name, other) for name in new if (other := first.setdefault(key(name), name)) != name)
+    pairs = [(name, first.setdefault(key(name), name)) for name in new]
+    return sorted((name, other) for name, other in pairs if other != name)
 
 
 def check_near(names: Iterable[str], known: Iterable[str]) -> None:
@@ -52,21 +54,25 @@ def check_near(names: Iterable[str], known: Iterable[str]) -> None:
         UserError: It lists the pairs, and the two ways to say what was meant.
     """
     known = list(known)
-    alike = set(map(folded, known))
-    if pairs := near_pairs((name for name in names if folded(name) in alike), known):
+    alike = set(map(fold_name, known))
+    if pairs := near_pairs((name for name in names if fold_name(name) in alike), known):
         raise near_error(pairs, "differ from the model's only by case, spaces or Unicode form")
 
 
 def near_error(pairs: Sequence[tuple[str, str]], how: str) -> UserError:
     """Returns the error for pairs of a name and the one it resembles. `how` ends the sentence "Class names ..."."""
-    listed = ", ".join(f"{name!r} and {other!r}" for name, other in pairs)
     return UserError(
-        f"Class names {how}: {listed}. If each pair is one class, add {same_flags(pairs)}. "
+        f"Class names {how}: {format_pairs(pairs)}. If each pair is one class, add {suggest_same(pairs)}. "
         "If they are different classes, add --distinct (in Python, distinct=True)."
     )
 
 
-def same_flags(pairs: Sequence[tuple[str, str]]) -> str:
+def suggest_same(pairs: Sequence[tuple[str, str]]) -> str:
     """Spells out how to give each pair's first name the second, for the shell and for Python."""
     flags = " ".join("--same '" + f"{name}={other}".replace("'", "'\\''") + "'" for name, other in pairs)
     return f"{flags} (in Python, same={json.dumps(dict(pairs), ensure_ascii=False)})"
+
+
+def format_pairs(pairs: Sequence[tuple[str, str]]) -> str:
+    """Lists pairs of names for a message."""
+    return ", ".join(f"{name!r} and {other!r}" for name, other in pairs)

@@ -14,7 +14,7 @@ _WORDS: dict[Split, str] = {
 _FILLER = "(?:set|split|data|dataset|images?|imgs?)"
 
 
-def split_of(name: str) -> tuple[Split, str] | None:
+def parse_split(name: str) -> tuple[Split, str] | None:
     """Returns the split that a name mentions, and its other words: ("train", "seg") for `seg_train`."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     for split, spellings in _WORDS.items():
@@ -32,8 +32,9 @@ def find_splits(names: Iterable[str]) -> dict[Split, list[str]]:
     """
     families: dict[str, dict[Split, list[str]]] = {}
     for name in sorted(names):
-        if found := split_of(name):
-            families.setdefault(found[1], {}).setdefault(found[0], []).append(name)
+        if parsed := parse_split(name):
+            split, other_words = parsed
+            families.setdefault(other_words, {}).setdefault(split, []).append(name)
     family = max((families[rest] for rest in sorted(families)), key=len, default={})
     return {
         split: [name for name in family[split] if name.lower() == split] or family[split]

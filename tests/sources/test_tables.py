@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.sources.labelled import read_source
-from boostcl_jax.sources.names import composed
+from boostcl_jax.sources.names import normalise_name
 from boostcl_jax.sources.tables import guarded
 
 CLEAN = [("a/1.png", "007"), ("b/2.png", "caf\u00e9")]
@@ -134,7 +134,7 @@ def test_any_known_name_survives_a_round_trip(read):
         text = io.StringIO()
         rows = [["path", "label"], [guarded("@c.png"), guarded(name)]]
         csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-        assert read(text.getvalue(), known=[composed(name)]) == [("@c.png", composed(name))]
+        assert read(text.getvalue(), known=[normalise_name(name)]) == [("@c.png", normalise_name(name))]
 
     check()
 
