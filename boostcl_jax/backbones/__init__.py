@@ -1,7 +1,9 @@
-"""One vision transformer, and the pretrained weights that it runs.
+"""One vision transformer, and the pretrained weights that it runs. `backbone.load_backbone` is the way in.
 
-- The model: `architecture`, `blocks` and `vit`. Adapters reach its dense layers and norms through `layers`.
+- The model: `vit` stacks `blocks` as an `architecture` says. Adapters reach its dense layers and norms by `layers`.
+- Its arithmetic: `operations`, in mixed precision by `products` and `attention`, or in an accelerator's `fused` kernel.
 - A model with its weights, at one image size: `backbone` and `positions`.
-- What a file's tensors do not tell: `families` (the table of Transformers' models), `timm_models` and `configs`.
-- The files: `files` finds and reads them, with `fetch`, `checkpoints`, `pickles`, `wrappers` and `convert`.
+- The tensors: `files` finds them, with `fetch`, and reads them with `checkpoints` and `pickles`. `wrappers` and
+  `convert` give them the ViT's names. `bundles` is our own file, for exports.
+- What the tensors do not tell: `configs`, read by `families` for Transformers' models and `timm_models` for the rest.
 """

@@ -137,7 +137,7 @@ def load_backbone(
             raise UserError(f"The backbone's {key} is {value!r}; use {' or '.join(choices)}.")
     dtype = fastest_dtype() if dtype == "auto" else dtype
     pretrained = files.read(name, revision or None, legacy)
-    architecture = _checked_architecture(pretrained, name)
+    architecture = _infer_architecture(pretrained, name)
     patch = architecture.patch
     if image_size < patch or image_size % patch:
         below = max(image_size // patch, 1) * patch
@@ -145,9 +145,10 @@ def load_backbone(
             f"The image size {image_size} is no multiple of {name}'s patch size, {patch}. "
             f"Use {below} or {below + patch}."
         )
-    (params, digest), resampling = _pack_and_digest(pretrained.params), None
-    if (stored := params.get("positions")) is not None:
-        interpolation = pretrained.interpolation
+    params, digest = _pack_and_digest(pretrained.params)
+    resampling = None
+    if "positions" in params:
+        stored, interpolation = params["positions"], pretrained.interpolation
         params["positions"] = resize_positions(stored, image_size // patch, interpolation, architecture.class_tokens)
         resampling = None if len(params["positions"]) == len(stored) else interpolation.__name__
     mean, deviation = pretrained.normalisation if normalize == "model" else (ViT.mean, ViT.deviation)
@@ -166,30 +167,21 @@ def fastest_dtype(hosts: Hosts = ALONE) -> str:
     return "bfloat16" if hosts.gather(has_bfloat16()).all() else "float32"
 
 
-def _checked_architecture(pretrained: Pretrained, name: str) -> Architecture:
+def _infer_architecture(pretrained: Pretrained, name: str) -> Architecture:
     """The architecture that the shapes imply, once every tensor is seen to fit it."""
     params = pretrained.params
     convert.require(params, {"patches/kernel": 2, "block_0/mlp_out/kernel": 2}, name)
     (pixels, dim), (mlp_dim, _) = params["patches/kernel"].shape, params["block_0/mlp_out/kernel"].shape
-    if pretrained.heads < 1 or dim % pretrained.heads:
-        raise UserError(f"The backbone {name} is {dim} wide, which its {pretrained.heads} heads do not divide.")
-    architecture = Architecture(
-        dim=dim,
-        depth=pretrained.depth,
-        heads=pretrained.heads,
-        mlp_dim=mlp_dim,
-        patch=math.isqrt(pixels // 3),
-        layer_scale=pretrained.layer_scale,
-        epsilon=pretrained.epsilon,
-        tanh_gelu=pretrained.tanh_gelu,
-        **pretrained.variant,
-    )
-    grid = 1 if architecture.rotary_base else _grid(params, architecture.class_tokens, name)
-    convert.check(params, _shapes(architecture, grid * architecture.patch), name)
+    heads = pretrained.settings["heads"]
+    if heads < 1 or dim % heads:
+        raise UserError(f"The backbone {name} is {dim} wide, which its {heads} heads do not divide.")
+    architecture = Architecture(dim=dim, mlp_dim=mlp_dim, patch=math.isqrt(pixels // 3), **pretrained.settings)
+    grid = 1 if architecture.rotary_base else _measure_grid(params, architecture.class_tokens, name)
+    convert.check(params, _trace_shapes(architecture, grid * architecture.patch), name)
     return architecture
 
 
-def _grid(params: convert.Tensors, class_tokens: int, name: str) -> int:
+def _measure_grid(params: convert.Tensors, class_tokens: int, name: str) -> int:
     convert.require(params, {"positions": 2}, name)
     patches = len(params["positions"]) - class_tokens
     if patches < 1 or math.isqrt(patches) ** 2 != patches:
@@ -201,7 +193,7 @@ def _grid(params: convert.Tensors, class_tokens: int, name: str) -> int:
 
 
 @functools.cache
-def _shapes(architecture: Architecture, image_size: int) -> dict[str, tuple[int, ...]]:
+def _trace_shapes(architecture: Architecture, image_size: int) -> dict[str, tuple[int, ...]]:
     pixels = jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.uint8)
     shallow = ViT(architecture._replace(depth=1))  # all blocks are alike, and tracing each would slow every start
     params = jax.eval_shape(lambda x: shallow.init(jax.random.key(0), x), pixels)["params"]

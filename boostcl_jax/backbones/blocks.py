@@ -66,11 +66,6 @@ class Dense(Loaded):
         return multiply(x, kernel, self.dtype) + self.weight("bias", self.features)
 
 
-def layer_norm(architecture: Architecture, name: str) -> LayerNorm:
-    """Returns a LayerNorm with the architecture's epsilon."""
-    return LayerNorm(architecture.epsilon, name=name)
-
-
 class _Layers(Loaded):
     """What a block and the pooling have in common."""
 
@@ -93,7 +88,8 @@ class _Layers(Loaded):
     def _mlp(self, x: Float[Array, "batch tokens dim"]) -> Float[Array, "batch tokens dim"]:
         architecture, units = self.architecture, self.architecture.mlp_dim
         activation = operations.tanh_gelu if architecture.tanh_gelu else ACTIVATIONS[architecture.activation]
-        hidden = self._dense("mlp_in", layer_norm(architecture, "mlp_norm")(x), units * (1 + architecture.gated))
+        normed = LayerNorm(architecture.epsilon, name="mlp_norm")(x)
+        hidden = self._dense("mlp_in", normed, units * (1 + architecture.gated))
         hidden = activation(hidden[..., :units]) * hidden[..., units:] if architecture.gated else activation(hidden)
         return self._dense("mlp_out", hidden)
 
@@ -130,20 +126,20 @@ class Block(_Layers):
             outputs: Only this many of the first tokens are carried on (all, if None), though they attend to all.
             rotation: The cosine and the sine by which each pair of a head's channels turns, in each query and key.
         """
-        normed = layer_norm(self.architecture, "attention_norm")(x)
+        normed = LayerNorm(self.architecture.epsilon, name="attention_norm")(x)
         project = functools.partial(self._dense, exact=self.exact_attention)
         query, key, value = project("query", normed[:, :outputs]), project("key", normed), project("value", normed)
         if rotation is not None:
-            query, key = _rotated(query, rotation[:, :outputs]), _rotated(key, rotation)
+            query, key = _rotate(query, rotation[:, :outputs]), _rotate(key, rotation)
         if prefix is not None:
             key = jnp.concatenate([prefix[:, 0], key], axis=1)
             value = jnp.concatenate([prefix[:, 1], value], axis=1)
         attended = project("attention_out", self._attend(query, key, value, self.attention))
-        x = x[:, :outputs] + self._scaled("attention_scale", attended)
-        output = x + self._scaled("mlp_scale", self._mlp(x))
+        x = x[:, :outputs] + self._scale("attention_scale", attended)
+        output = x + self._scale("mlp_scale", self._mlp(x))
         return output + branch(x) if branch else output
 
-    def _scaled(self, name: str, x: Array) -> Array:
+    def _scale(self, name: str, x: Array) -> Array:
         return x * self.weight(name, x.shape[-1]) if self.architecture.layer_scale else x
 
 
@@ -165,7 +161,7 @@ class AttentionPool(_Layers):
         return (x + self._mlp(x))[:, 0]
 
 
-def _rotated(
+def _rotate(
     x: Float[Array, "batch tokens dim"], rotation: Float[Array | np.ndarray, "#batch tokens 2 pairs"]
 ) -> Float[Array, "batch tokens dim"]:
     """Channel i of a head's first half is paired with channel i of its second half."""

@@ -7,35 +7,35 @@ from safetensors import SafetensorError, safe_open
 
 from boostcl_jax.backbones import configs, pickles
 from boostcl_jax.backbones.convert import Tensors
-from boostcl_jax.backbones.wrappers import unwrapped
+from boostcl_jax.backbones.wrappers import unwrap
 from boostcl_jax.errors import UserError
 
 STANDARD_NAMES = {"model.safetensors": "model-*.safetensors", "pytorch_model.bin": "pytorch_model-*.bin"}
 """What Transformers and timm call the weights in a folder, and their shards, in order of preference."""
 
-_SUFFIXES = (".safetensors", ".npz", *pickles.SUFFIXES)
+SUFFIXES = (".safetensors", ".npz", *pickles.SUFFIXES)
 
 
-def weight_files(path: Path) -> list[Path]:
+def find_weights(path: Path) -> list[Path]:
     """Returns the files of the model that `path` names: a folder, an index of shards, or one file."""
     if not path.is_dir():
-        return _shards(path)
-    if files := _standard_files(path):
+        return _list_shards(path)
+    if files := _find_standard_files(path):
         return files
     listing = sorted(path.iterdir())
-    if saved := [folder for folder in listing if folder.is_dir() and _standard_files(folder)]:
+    if saved := [folder for folder in listing if folder.is_dir() and _find_standard_files(folder)]:
         latest = max(saved, key=lambda folder: (len(folder.name), folder.name))  # checkpoint-1000, not checkpoint-500
         mend = f"Give one of its folders, such as {latest}."
-    elif others := [file for file in listing if file.name.endswith(_SUFFIXES) and file.name != "training_args.bin"]:
+    elif others := [file for file in listing if file.name.endswith(SUFFIXES) and file.name != "training_args.bin"]:
         mend = f"Give the file itself, such as {others[0]}."
     else:
         mend = "Give a folder that holds a model's weights."
     raise UserError(f"{path} holds no {' or '.join(STANDARD_NAMES)}, whole or in shards. {mend}")
 
 
-def are_in(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
     """Returns whether a folder holds all of a model's weights, under their standard names."""
-    files = _standard_files(folder)
+    files = _find_standard_files(folder)
     return bool(files) and all(file.exists() for file in files)
 
 
@@ -46,7 +46,7 @@ def read(files: Sequence[Path], legacy: bool = False) -> Tensors:
         if not file.exists():
             raise UserError(f"The shard {file} is missing. Copy or fetch the whole folder again.")
         tensors |= _read_file(file, legacy)
-    return unwrapped(tensors, files[0])
+    return unwrap(tensors, files[0])
 
 
 def read_safetensors(file: Path, skip: tuple[str, ...] = ()) -> Tensors:
@@ -64,20 +64,20 @@ def _read_file(file: Path, legacy: bool) -> Tensors:
     try:
         return read_safetensors(file, skip=("text_model.",))
     except UserError as error:
-        if file.name.endswith(_SUFFIXES):
+        if file.name.endswith(SUFFIXES):
             raise
         raise UserError(
-            f"The name of {file} does not tell its format. Rename it to end in one of {', '.join(_SUFFIXES)}: "
+            f"The name of {file} does not tell its format. Rename it to end in one of {', '.join(SUFFIXES)}: "
             ".pth, if torch.save wrote it."
         ) from error
 
 
-def _standard_files(folder: Path) -> list[Path]:
+def _find_standard_files(folder: Path) -> list[Path]:
     candidates = (folder / f"{name}{suffix}" for name in STANDARD_NAMES for suffix in ("", ".index.json"))
-    return next((_shards(file) for file in candidates if file.exists()), [])
+    return next((_list_shards(file) for file in candidates if file.exists()), [])
 
 
-def _shards(file: Path) -> list[Path]:
+def _list_shards(file: Path) -> list[Path]:
     if not file.name.endswith(".index.json"):
         return [file]
     shards = configs.read_json(file).get("weight_map")

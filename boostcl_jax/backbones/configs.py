@@ -34,22 +34,16 @@ class Pretrained(NamedTuple):
 
     Attributes:
         params: The parameters, under the ViT's own names.
-        heads: As in `Architecture`, like `depth`, `layer_scale`, `epsilon` and `tanh_gelu`.
+        settings: Fields of `Architecture`, by name: `heads`, `depth`, and any but `dim`, `mlp_dim` and `patch`.
         normalisation: That of the pixels in pretraining.
         interpolation: How its makers resample its positions.
-        variant: The other fields of `Architecture` that it sets.
         revision: The commit on Hugging Face that it was read from.
     """
 
     params: Tensors
-    heads: int
-    depth: int
-    layer_scale: bool
-    epsilon: float
-    tanh_gelu: bool
+    settings: Mapping[str, Any]
     normalisation: Normalisation
     interpolation: positions.Interpolation = positions.bicubic
-    variant: Mapping[str, Any] = {}
     revision: str | None = None
 
 
@@ -58,17 +52,17 @@ def read_json(file: Path) -> Config:
     if not file.exists():
         return {}
     try:
-        return dict(json.loads(file.read_bytes(), object_hook=_without_nulls))
+        return dict(json.loads(file.read_bytes(), object_hook=_drop_nulls))
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"The backbone needs a readable {file.name}, and {file} is not: {error}") from error
 
 
-def model(folder: Path) -> Config:
+def read_model(folder: Path) -> Config:
     """Returns the settings of the model in a folder."""
     return read_json(folder / MODEL)
 
 
-def preprocessor(folder: Path, legacy: bool = False) -> Config:
+def read_preprocessor(folder: Path, legacy: bool = False) -> Config:
     """Returns the settings of Transformers' image processor, or with `legacy` those that release 0.1 read."""
     whole, own = (folder / name for name in PREPROCESSORS)
     if legacy:
@@ -77,7 +71,7 @@ def preprocessor(folder: Path, legacy: bool = False) -> Config:
 
 
 @contextlib.contextmanager
-def interpreting(folder: Path) -> Iterator[None]:
+def blame_config(folder: Path) -> Iterator[None]:
     """Within it, a setting of the wrong type is the user's error."""
     try:
         yield
@@ -87,14 +81,14 @@ def interpreting(folder: Path) -> Iterator[None]:
         raise UserError(f"A config in {folder} has a setting that makes no sense ({error}). Correct it.") from error
 
 
-def activation(name: str, folder: Path) -> tuple[str, bool]:
+def parse_activation(name: str, folder: Path) -> Config:
     """Returns the `activation` and `tanh_gelu` of `Architecture`, for the name that Transformers or timm has."""
     if name not in _ACTIVATIONS:
         raise UserError(f"{folder} holds a ViT with the activation {name!r}. It must be a GELU, SiLU or ReLU.")
-    return _ACTIVATIONS[name], name in _TANH_GELUS
+    return {"activation": _ACTIVATIONS[name], "tanh_gelu": name in _TANH_GELUS}
 
 
-def normalisation(mean: Any, deviation: Any, brightest: float = 1.0) -> Normalisation:
+def parse_normalisation(mean: Any, deviation: Any, brightest: float = 1.0) -> Normalisation:
     """Returns the normalisation of pixels in [0, 1] that equals this one of pixels in [0, `brightest`].
 
     The mean and the deviation are each one number, or one for each channel.
@@ -116,6 +110,6 @@ def require_square(size: Any, folder: Path) -> None:
         )
 
 
-def _without_nulls(settings: Config) -> Config:
+def _drop_nulls(settings: Config) -> Config:
     """An image processor's switches are the exception: Transformers takes a null there for off."""
     return {key: value for key, value in settings.items() if value is not None or key.startswith("do_")}

@@ -17,7 +17,8 @@ Tensors = dict[str, np.ndarray]
 _MEND = "Its file is incomplete, belongs with another config.json, or holds a kind of ViT that is not supported."
 
 
-def _inverted(**theirs: str) -> dict[str, str]:
+def _invert(**theirs: str) -> dict[str, str]:
+    """From each of our names and its spellings elsewhere, to a table that is keyed by those spellings."""
     return {name: ours for ours, names in theirs.items() for name in names.split()}
 
 
@@ -29,7 +30,7 @@ _UNUSED = re.compile(
 )
 
 # Transformers' families differ in their names, and version 5 has others in memory than on disk.
-_HUGGING_FACE_BLOCK = _inverted(
+_HUGGING_FACE_BLOCK = _invert(
     attention_norm="layernorm_before norm1 layer_norm1",
     query="attention.attention.query attention.q_proj self_attn.q_proj",
     key="attention.attention.key attention.k_proj self_attn.k_proj",
@@ -41,7 +42,7 @@ _HUGGING_FACE_BLOCK = _inverted(
     mlp_out="output.dense mlp.fc2 mlp.weights_out mlp.down_proj",
     mlp_scale="layer_scale2.lambda1",
 )
-_HUGGING_FACE_TOP = _inverted(
+_HUGGING_FACE_TOP = _invert(
     class_token="embeddings.cls_token embeddings.class_embedding",
     registers="embeddings.register_tokens",
     positions="embeddings.position_embeddings embeddings.position_embedding.weight",
@@ -59,7 +60,7 @@ _HUGGING_FACE_TOP = _inverted(
     "head.mlp.fc2": "pool/mlp_out",
 }
 
-_TIMM_BLOCK = _inverted(
+_TIMM_BLOCK = _invert(
     attention_norm="norm1",
     query="attn.query",
     key="attn.key",
@@ -71,7 +72,7 @@ _TIMM_BLOCK = _inverted(
     mlp_out="mlp.fc2 mlp.w3",
     mlp_scale="ls2.gamma gamma_2",
 )
-_TIMM_TOP = _inverted(
+_TIMM_TOP = _invert(
     class_token="cls_token",
     registers="reg_token register_tokens",
     positions="pos_embed",
@@ -97,36 +98,26 @@ _GOOGLE_TOP = {
 }
 
 
-def from_hugging_face(tensors: Mapping[str, np.ndarray]) -> Tensors:
+def from_hugging_face(tensors: Tensors) -> Tensors:
     """Returns the parameters in a model of Transformers, of any of the `families`."""
     bare = {re.sub(r"^(vit|dinov2)\.", "", name): tensor for name, tensor in tensors.items()}
     for gate in [name for name in bare if ".mlp.gate_proj." in name]:
-        if (up := gate.replace("gate_proj", "up_proj")) in bare and bare[up].shape == bare[gate].shape:
+        up = gate.replace("gate_proj", "up_proj")
+        if up in bare and bare[up].shape == bare[gate].shape:
             bare[up] = np.concatenate([bare.pop(gate), bare[up]])
-    blocks = r"(?:encoder\.|model\.)?layers?"
-    return _from_torch(_split(bare, ".attention.", "in_proj_"), blocks, _HUGGING_FACE_TOP, _HUGGING_FACE_BLOCK)
+    blocks = r"(?:encoder\.|model\.)?layers?\.(\d+)\."
+    return _rename(_split_qkv(bare, ".attention.", "in_proj_"), blocks, _HUGGING_FACE_TOP, _HUGGING_FACE_BLOCK)
 
 
-def from_timm(tensors: Mapping[str, np.ndarray]) -> Tensors:
+def from_timm(tensors: Tensors) -> Tensors:
     """Returns the parameters under timm's names, which DINO, iBOT, MoCo-v3, MAE and DINOv2 share."""
-    blocks = r"blocks(?:\.\d+)?"  # DINOv2's training groups its blocks in chunks, and numbers them throughout
-    return _from_torch(_split(tensors, ".attn.", "qkv."), blocks, _TIMM_TOP, _TIMM_BLOCK)
+    blocks = r"blocks(?:\.\d+)?\.(\d+)\."  # DINOv2's training groups its blocks in chunks, numbered throughout
+    return _rename(_split_qkv(tensors, ".attn.", "qkv."), blocks, _TIMM_TOP, _TIMM_BLOCK)
 
 
-def from_google(tensors: Mapping[str, np.ndarray]) -> Tensors:
+def from_google(tensors: Tensors) -> Tensors:
     """Returns the parameters under the Flax names of Google's vision_transformer, whose kernels are input-first."""
-    params = {}
-    for name, tensor in tensors.items():
-        inside = re.fullmatch(r"Transformer/encoderblock_(\d+)/(.+)", name)
-        scope, rest, table = (f"block_{inside[1]}/", inside[2], _GOOGLE_BLOCK) if inside else ("", name, _GOOGLE_TOP)
-        module, _, leaf = rest.rpartition("/")
-        if rest in table:
-            params[table[rest]] = _unbatched(table[rest], tensor)
-        elif module in table:
-            params[f"{scope}{table[module]}/{leaf}"] = _merged(table[module], leaf, tensor)
-        elif not _UNUSED.match(name):
-            params[name] = tensor
-    return params
+    return _rename(tensors, r"Transformer/encoderblock_(\d+)/", _GOOGLE_TOP, _GOOGLE_BLOCK)
 
 
 def check(params: Tensors, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
@@ -136,17 +127,17 @@ def check(params: Tensors, shapes: Mapping[str, tuple[int, ...]], source: str) -
         "has unknown": params.keys() - shapes.keys(),
         "has misshapen": {name for name in shapes.keys() & params.keys() if params[name].shape != shapes[name]},
     }
-    if found := [f"{problem} tensors ({_some(names)})" for problem, names in problems.items() if names]:
+    if found := [f"{problem} tensors ({_abridge(names)})" for problem, names in problems.items() if names]:
         raise UserError(f"The backbone {source} {' and '.join(found)}. {_MEND}")
 
 
 def require(tensors: Tensors, ranks: Mapping[str, int], source: object) -> None:
     """Refuses tensors that lack one of these names, with this number of axes."""
     if missing := [name for name, rank in ranks.items() if name not in tensors or tensors[name].ndim != rank]:
-        raise UserError(f"The backbone {source} lacks tensors ({_some(missing)}). {_MEND}")
+        raise UserError(f"The backbone {source} lacks tensors ({_abridge(missing)}). {_MEND}")
 
 
-def with_zero_biases(params: Tensors, roles: Collection[str]) -> Tensors:
+def add_zero_biases(params: Tensors, roles: Collection[str]) -> Tensors:
     """Returns the parameters with a bias of zero in each dense layer of these roles, which by its config has none."""
     kernels = {name: kernel for name, kernel in params.items() if name.endswith("/kernel") and kernel.ndim == 2}
     return params | {
@@ -156,7 +147,7 @@ def with_zero_biases(params: Tensors, roles: Collection[str]) -> Tensors:
     }
 
 
-def _split(tensors: Mapping[str, np.ndarray], scope: str, fused: str) -> Tensors:
+def _split_qkv(tensors: Tensors, scope: str, fused: str) -> Tensors:
     """Takes apart the layers that hold the query, the key and the value in one."""
     apart = {}
     for name, tensor in tensors.items():
@@ -168,43 +159,47 @@ def _split(tensors: Mapping[str, np.ndarray], scope: str, fused: str) -> Tensors
     return apart
 
 
-def _from_torch(tensors: Tensors, blocks: str, top: Mapping[str, str], block: Mapping[str, str]) -> Tensors:
+def _rename(tensors: Tensors, blocks: str, top: Mapping[str, str], block: Mapping[str, str]) -> Tensors:
+    """Renames by the table `block` under a prefix that matches `blocks` and gives the block's number, else by `top`."""
     params = {}
     for name, tensor in tensors.items():
-        inside = re.fullmatch(rf"{blocks}\.(\d+)\.(.+)", name)
+        inside = re.fullmatch(f"{blocks}(.+)", name)
         scope, rest, table = (f"block_{inside[1]}/", inside[2], block) if inside else ("", name, top)
-        module, _, leaf = rest.rpartition(".")
+        module = re.sub(r"[./]\w+$", "", rest)
+        leaf = rest.removeprefix(module)  # after a dot in PyTorch, and a slash in Flax
         if rest in table:
-            params[scope + table[rest]] = _unbatched(table[rest], tensor)
-        elif module in table and leaf == "bias":
+            params[scope + table[rest]] = _drop_batch_axis(table[rest], tensor)
+        elif module in table and leaf == ".bias":
             params[f"{scope}{table[module]}/bias"] = tensor
-        elif module in table and leaf == "weight":
-            params[f"{scope}{table[module]}/{'scale' if tensor.ndim == 1 else 'kernel'}"] = _input_first(tensor)
+        elif module in table and leaf == ".weight":
+            params[f"{scope}{table[module]}/{'scale' if tensor.ndim == 1 else 'kernel'}"] = _put_inputs_first(tensor)
+        elif module in table and leaf.startswith("/"):
+            params[scope + table[module] + leaf] = _merge_axes(table[module], leaf, tensor)
         elif not _UNUSED.match(name):
             params[name] = tensor
     return {name: tensor for name, tensor in params.items() if tensor.size}  # a model may have zero registers
 
 
-def _unbatched(name: str, tensor: np.ndarray) -> np.ndarray:
+def _drop_batch_axis(name: str, tensor: np.ndarray) -> np.ndarray:
     """Tokens, positions and scales, some of which are stored with a batch axis of one."""
     if name in ("positions", "registers"):
         return tensor[0] if tensor.ndim == 3 else tensor
     return tensor.ravel()
 
 
-def _input_first(weight: np.ndarray) -> np.ndarray:
+def _put_inputs_first(weight: np.ndarray) -> np.ndarray:
     if weight.ndim == 4:  # the patch convolution, which here is a dense layer over flattened patches
         return weight.transpose(2, 3, 1, 0).reshape(math.prod(weight.shape[1:]), -1)
     return weight.T
 
 
-def _merged(layer: str, leaf: str, tensor: np.ndarray) -> np.ndarray:
+def _merge_axes(layer: str, leaf: str, tensor: np.ndarray) -> np.ndarray:
     """Flax gives axes of their own to the heads and to a patch's rows and columns. A dense layer has none."""
-    if leaf != "kernel" or tensor.ndim < 2:
+    if leaf != "/kernel" or tensor.ndim < 2:
         return tensor.ravel()
     return tensor.reshape((len(tensor), -1) if layer in ("query", "key", "value") else (-1, tensor.shape[-1]))
 
 
-def _some(names: Iterable[str]) -> str:
+def _abridge(names: Iterable[str]) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:4]) + (f" and {len(ordered) - 4} more" if len(ordered) > 4 else "")

@@ -14,18 +14,18 @@ import filelock
 from boostcl_jax.backbones import checkpoints, configs
 from boostcl_jax.errors import UserError
 
-_PATIENCE = 60  # seconds of silence from a server
+_TIMEOUT = 60  # seconds of silence from a server
 
 _log = logging.getLogger(__name__)
 
 
-def from_hub(repository: str, revision: str | None = None, vet: Callable[[Path], object] | None = None) -> Path:
+def from_hub(repository: str, revision: str | None = None, check: Callable[[Path], object] | None = None) -> Path:
     """Returns the model's folder in Hugging Face's cache, whose name is its commit.
 
     Args:
         repository: A Hugging Face id.
         revision: A branch, a tag or a commit. By default it is the main branch, as it was when last fetched.
-        vet: Gets the folder when only its configs have come, and may raise to spare the download of the weights.
+        check: Gets the folder when only its configs have come, and may raise to spare the download of the weights.
     """
     import huggingface_hub
 
@@ -33,27 +33,27 @@ def from_hub(repository: str, revision: str | None = None, vet: Callable[[Path],
         try:
             return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            raise UserError(_undelivered(repository, revision, error)) from error
+            raise UserError(_explain_failure(repository, revision, error)) from error
 
     cached = huggingface_hub.try_to_load_from_cache(repository, configs.MODEL, revision=revision)
     if isinstance(cached, str) and _is_whole(Path(cached).parent):
         return Path(cached).parent
     folder = download(revision, [configs.MODEL, *configs.PREPROCESSORS])
-    if vet:
-        vet(folder)
+    if check:
+        check(folder)
     for name, shards in checkpoints.STANDARD_NAMES.items():  # a repository may hold its weights in several forms
-        if checkpoints.are_in(download(folder.name, [name, f"{name}.index.json", shards])):
+        if checkpoints.has_weights(download(folder.name, [name, f"{name}.index.json", shards])):
             break
     return folder
 
 
 def _is_whole(folder: Path) -> bool:
     """Transformers may have cached a model without its normalisation. timm keeps that in config.json."""
-    normalised = "model_type" not in configs.model(folder) or bool(configs.preprocessor(folder))
-    return normalised and checkpoints.are_in(folder)
+    normalised = "model_type" not in configs.read_model(folder) or bool(configs.read_preprocessor(folder))
+    return normalised and checkpoints.has_weights(folder)
 
 
-def _undelivered(repository: str, revision: str | None, error: Exception) -> str:
+def _explain_failure(repository: str, revision: str | None, error: Exception) -> str:
     from huggingface_hub.errors import GatedRepoError
 
     if isinstance(error, GatedRepoError):
@@ -88,7 +88,7 @@ def _download(url: str, file: Path) -> None:
     _log.info("Downloading %s to %s", url, file)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=file.parent) as staging:
         partial = Path(staging, file.name)
-        with urllib.request.urlopen(url, timeout=_PATIENCE) as response, partial.open("wb") as stream:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT) as response, partial.open("wb") as stream:
             shutil.copyfileobj(response, stream)
             if response.length:  # bytes promised and not sent; urllib takes a dropped connection for the end
                 raise ConnectionError(f"the transfer ended {response.length} bytes early")

@@ -7,25 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from boostcl_jax.backbones import (
-    bundles,
-    checkpoints,
-    configs,
-    convert,
-    families,
-    fetch,
-    pickles,
-    positions,
-    timm_models,
-)
-from boostcl_jax.backbones.checkpoints import read_safetensors
-from boostcl_jax.backbones.configs import IMAGENET, SYMMETRIC, Normalisation, Pretrained
-from boostcl_jax.backbones.wrappers import patch_embeddings
+from boostcl_jax.backbones import bundles, checkpoints, configs, convert, families, fetch, pickles, timm_models
+from boostcl_jax.backbones.configs import SYMMETRIC, Pretrained
+from boostcl_jax.backbones.positions import linear
+from boostcl_jax.backbones.wrappers import find_patch_embeddings
 from boostcl_jax.errors import UserError
-
-__all__ = [
-    "IMAGENET", "PRESETS", "SYMMETRIC", "Normalisation", "Pretrained", "is_local", "locate", "read", "read_safetensors",
-]  # fmt: skip
 
 _IBOT = "https://lf3-nlp-opensource.bytetos.com/obj/nlp-opensource/archive/2022/ibot"
 PRESETS = {
@@ -39,7 +25,6 @@ PRESETS = {
     "dino-1k": "timm/vit_base_patch16_224.dino",
     "moco-1k": "https://dl.fbaipublicfiles.com/moco-v3/vit-b-300ep/vit-b-300ep.pth.tar",
 }
-_SUFFIXES = (".npz", ".safetensors", *pickles.SUFFIXES)
 
 
 def is_local(name: str) -> bool:
@@ -51,8 +36,8 @@ def locate(name: str, revision: str | None = None, legacy: bool = False) -> Path
     """Returns a backbone's file or folder, after downloading it if need be. The arguments are those of `read`."""
     if is_local(name):
         return Path(name).expanduser()
-    if repository := _repository(name):
-        return fetch.from_hub(repository, revision, None if legacy else _vet)
+    if repository := _find_repository(name):
+        return fetch.from_hub(repository, revision, None if legacy else _check_config)
     if name in PRESETS:
         return fetch.from_url(PRESETS[name], name)
     raise UserError(
@@ -76,33 +61,33 @@ def read(name: str, revision: str | None = None, legacy: bool = False) -> Pretra
         return bundles.read(path)
     if path.suffix == ".npz" and not path.is_dir():
         return _read_google(path)
-    pretrained = _read_torch(checkpoints.weight_files(path), legacy, published=name in PRESETS)
+    pretrained = _read_torch(checkpoints.find_weights(path), legacy, published=name in PRESETS)
     if name == "sup-21k":  # Google trained with this epsilon and the papers keep it, but the hub's copy says 1e-12.
-        pretrained = pretrained._replace(epsilon=1e-6)
-    return pretrained._replace(revision=path.name if _repository(name) else None)
+        pretrained = pretrained._replace(settings={**pretrained.settings, "epsilon": 1e-6})
+    return pretrained._replace(revision=path.name if _find_repository(name) else None)
 
 
-def _repository(name: str) -> str | None:
+def _find_repository(name: str) -> str | None:
     origin = PRESETS.get(name, name)
-    is_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", origin) and not origin.endswith(_SUFFIXES)
+    is_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", origin) and not origin.endswith(checkpoints.SUFFIXES)
     return origin if is_id and not is_local(name) else None
 
 
-def _vet(folder: Path) -> None:
+def _check_config(folder: Path) -> None:
     """Refuses an unsupported model from its config alone."""
-    config = configs.model(folder)
-    if timm_models.describes(config):
-        timm_models.vet(config, folder)
+    config = configs.read_model(folder)
+    if timm_models.is_timm_config(config):
+        timm_models.check_config(config, folder)
     elif "model_type" in config:
-        families.describe(config, folder)
+        families.parse_config(config, folder)
 
 
 def _read_torch(files: list[Path], legacy: bool, published: bool) -> Pretrained:
     """The names of the tensors tell timm's layout from Transformers', whatever kind of file holds them."""
     file, tensors = files[0], checkpoints.read(files, legacy)
-    patches = patch_embeddings(tensors)
+    patches = find_patch_embeddings(tensors)
     if not patches:
-        _vet(file.parent)
+        _check_config(file.parent)
         raise UserError(f"{file} holds no ViT that is supported: it has no patch embedding under a known name.")
     shape = tensors[patches[0]].shape
     if not legacy and (len(shape) != 4 or shape[1] != 3 or shape[2] != shape[3]):
@@ -122,4 +107,5 @@ def _read_google(file: Path) -> Pretrained:
         raise UserError(f"Cannot read the tensors in {file}: it is damaged, or no NumPy archive ({error}).") from error
     query = "Transformer/encoderblock_0/MultiHeadDotProductAttention_1/query/kernel"
     convert.require(tensors, {query: 3}, file)
-    return timm_models.standard(convert.from_google(tensors), tensors[query].shape[1], SYMMETRIC, positions.linear)
+    params = convert.from_google(tensors)
+    return Pretrained(params, timm_models.infer_settings(params, heads=tensors[query].shape[1]), SYMMETRIC, linear)

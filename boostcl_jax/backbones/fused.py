@@ -51,7 +51,7 @@ def attention(
     if choice != "plain" and dtype == jnp.bfloat16 and queries > 1 and width <= 128 and width % 8 == 0:
         kernel = _kernel(jax.local_devices()[0], long=keys >= TPU_KEYS or choice == "fused")
         if kernel and _works(kernel, queries, keys, width):
-            return _in_bfloat16(kernel, query, key, value)
+            return _run_in_bfloat16(kernel, query, key, value)
     return operations.attention(query, key, value, dtype)
 
 
@@ -59,7 +59,7 @@ def cudnn(query: Array, key: Array, value: Array) -> Array:
     """Returns cuDNN's flash attention. JAX refuses to differentiate it at an odd length, such as a ViT's 197 tokens."""
     (batch, queries, _, _), keys = query.shape, key.shape[1]
     lengths = jnp.full(batch, keys, jnp.int32) if keys % 2 else None
-    even = (_padded(x, 2) for x in (query, key, value))
+    even = (_pad_tokens(x, 2) for x in (query, key, value))
     return jax.nn.dot_product_attention(*even, key_value_seq_lengths=lengths, implementation="cudnn")[:, :queries]
 
 
@@ -68,7 +68,7 @@ def pallas(query: Array, key: Array, value: Array) -> Array:
     from jax.experimental.pallas.ops.tpu import flash_attention as flash  # slow to import
 
     (batch, queries, _, width), keys = query.shape, key.shape[1]
-    q, k, v = (_padded(x, TPU_BLOCK).swapaxes(1, 2) for x in (query, key, value))
+    q, k, v = (_pad_tokens(x, TPU_BLOCK).swapaxes(1, 2) for x in (query, key, value))
     is_padding = jnp.broadcast_to(jnp.arange(k.shape[2]) >= keys, (batch, k.shape[2]))
     segments = flash.SegmentIds(jnp.zeros((batch, q.shape[2]), jnp.int32), is_padding.astype(jnp.int32))
     sizes = {field.name: TPU_BLOCK for field in dataclasses.fields(flash.BlockSizes)} | {"block_b": 1}
@@ -84,7 +84,7 @@ def _kernel(device: jax.Device, long: bool) -> Attention | None:
     return pallas if device.platform == "tpu" and long else None
 
 
-def _in_bfloat16(kernel: Attention, *inputs: Array) -> Array:
+def _run_in_bfloat16(kernel: Attention, *inputs: Array) -> Array:
     return kernel(*(x.astype(jnp.bfloat16) for x in inputs)).astype(jnp.float32)
 
 
@@ -111,7 +111,7 @@ def _compare(kernel: Attention, queries: int, keys: int, width: int) -> None:
 
     rng = np.random.default_rng(0)
     weights, *inputs = (rng.standard_normal((2, size, 2, width), np.float32) for size in (queries, queries, keys, keys))
-    functions = functools.partial(_in_bfloat16, kernel), functools.partial(operations.attention, dtype=jnp.bfloat16)
+    functions = functools.partial(_run_in_bfloat16, kernel), functools.partial(operations.attention, dtype=jnp.bfloat16)
     both = jax.jit(lambda *arrays: [results(function, *arrays) for function in functions])
     pairs = jax.device_get(both(weights, *inputs))
     for found, expected in zip(*pairs, strict=True):
@@ -119,5 +119,5 @@ def _compare(kernel: Attention, queries: int, keys: int, width: int) -> None:
             raise ArithmeticError("Its results are not those of plain attention.")
 
 
-def _padded(x: Float[Array, "batch tokens heads width"], multiple: int) -> Float[Array, "batch padded heads width"]:
+def _pad_tokens(x: Float[Array, "batch tokens heads width"], multiple: int) -> Float[Array, "batch padded heads width"]:
     return jnp.pad(x, [(0, 0), (0, -x.shape[1] % multiple), (0, 0), (0, 0)])

@@ -37,7 +37,7 @@ def layers(weights: PyTree) -> list[Layer]:
     """Returns all dense layers and norms of the ViT that has these weights, sorted by name."""
     flat = flatten_dict(weights)
     own = {path[:-1]: array for path, array in flat.items() if path[-1] in ("kernel", "scale")}
-    return sorted(_layer(path, array.shape[0], array.shape[-1]) for path, array in own.items())
+    return sorted(_describe_layer(path, array.shape[0], array.shape[-1]) for path, array in own.items())
 
 
 def after_layers(change: Callable[[Layer, jax.Array, jax.Array], jax.Array]) -> AbstractContextManager[None]:
@@ -46,13 +46,13 @@ def after_layers(change: Callable[[Layer, jax.Array, jax.Array], jax.Array]) -> 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         output = call(*args, **kwargs)
         if isinstance(context.module, Dense | LayerNorm) and context.method_name == "__call__":
-            layer = _layer(context.module.path, args[0].shape[-1], output.shape[-1])
+            layer = _describe_layer(context.module.path, args[0].shape[-1], output.shape[-1])
             return change(layer, args[0], output).astype(output.dtype)
         return output
 
     return nn.intercept_methods(intercept)
 
 
-def _layer(path: tuple[str, ...], inputs: int, outputs: int) -> Layer:
+def _describe_layer(path: tuple[str, ...], inputs: int, outputs: int) -> Layer:
     block = int(path[0].removeprefix("block_")) if path[0].startswith("block_") else None
     return Layer(".".join(path), block, path[-1], inputs, outputs)

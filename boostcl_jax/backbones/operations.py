@@ -17,12 +17,12 @@ from boostcl_jax.backbones.attention import attend
 from boostcl_jax.backbones.products import multiply
 
 
-def _named(function: Callable[..., Array]) -> Any:
+def _jit_with_name(function: Callable[..., Array]) -> Any:
     function.__name__ = f"vit_{function.__name__}"  # an adapter may have a function of the same name
     return jax.jit(function, static_argnames=inspect.signature(function).parameters.keys() & {"dtype"})
 
 
-@_named
+@_jit_with_name
 def product(
     x: Float[Array, "*rows inputs"], kernel: Float[Array, "inputs outputs"], dtype: Any = jnp.float32
 ) -> Float[Array, "*rows outputs"]:
@@ -30,14 +30,14 @@ def product(
     return multiply(x, kernel, dtype)
 
 
-@_named
+@_jit_with_name
 def layer_norm(x: Float[Array, "*rows dim"], scale: Array, bias: Array, epsilon: Array) -> Float[Array, "*rows dim"]:
     """Returns the LayerNorm of x. The variance takes a second pass, as pretrained ViTs have huge channels."""
     centred = x - x.astype(jnp.float32).mean(axis=-1, keepdims=True)
     return centred * (jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + epsilon) * scale) + bias
 
 
-@_named
+@_jit_with_name
 def attention(
     query: Float[Array, "batch queries heads width"],
     key: Float[Array, "batch keys heads width"],
@@ -50,19 +50,19 @@ def attention(
     return attend(q, k, v, dtype).reshape(batch, heads, queries, width).swapaxes(1, 2)
 
 
-@_named
+@_jit_with_name
 def gelu(x: Array) -> Array:
     """Returns the exact GELU. JAX's own goes through erfc, which is slower."""
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
 
-@_named
+@_jit_with_name
 def tanh_gelu(x: Array) -> Array:
     """Returns the GELU's approximation by tanh."""
     return jax.nn.gelu(x)
 
 
-@_named
+@_jit_with_name
 def quick_gelu(x: Array) -> Array:
     """Returns the GELU's approximation by a sigmoid, as CLIP has it."""
     return x * jax.nn.sigmoid(1.702 * x)

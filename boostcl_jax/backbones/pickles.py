@@ -1,4 +1,4 @@
-"""The encoder's tensors in a PyTorch checkpoint, read without running any code that the file names."""
+"""A model's tensors in a PyTorch checkpoint, read without running any code that the file names."""
 
 import argparse
 import logging
@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from boostcl_jax.backbones.convert import Tensors
-from boostcl_jax.backbones.wrappers import unwrapped
 from boostcl_jax.errors import UserError
 
 SUFFIXES = (".pth", ".pt", ".pth.tar", ".bin", ".ckpt")
@@ -42,11 +41,6 @@ def import_torch() -> Any:
     return torch
 
 
-def read_encoder(file: Path) -> Tensors:
-    """Returns the ViT's own tensors in a state dict or a whole training checkpoint, without any wrapper's prefix."""
-    return unwrapped(read_state(file), file)
-
-
 def read_state(file: Path, legacy: bool = False) -> Tensors:
     """Returns the model's tensors in a state dict or a whole training checkpoint.
 
@@ -54,7 +48,8 @@ def read_state(file: Path, legacy: bool = False) -> Tensors:
         file: What `torch.save` wrote.
         legacy: Whether to pass over a moving average, as release 0.1 did.
     """
-    torch, state, entries = import_torch(), _load(file), _ENTRIES if legacy else _AVERAGES + _ENTRIES
+    torch, state = import_torch(), _load(file)
+    entries = _ENTRIES if legacy else _AVERAGES + _ENTRIES
     if not isinstance(state, Mapping):
         raise UserError(f"{file} holds a {type(state).__name__}, not a state dict. Give the checkpoint of a ViT.")
     while found := [entry for entry in entries if _holds_tensors(state.get(entry))]:

@@ -41,14 +41,14 @@ _FOREIGN = {
 _log = logging.getLogger(__name__)
 
 
-def describes(config: Config) -> bool:
+def is_timm_config(config: Config) -> bool:
     """Returns whether a config is timm's, and not Transformers' or that of someone's training run."""
     return bool(config.keys() & {"pretrained_cfg", "num_features", "model_args", "global_pool"})
 
 
-def vet(config: Config, folder: Path) -> None:
+def check_config(config: Config, folder: Path) -> None:
     """Refuses a model whose config, which lies in `folder`, asks for something that the ViT does not compute."""
-    with configs.interpreting(folder):
+    with configs.blame_config(folder):
         architecture, arguments = config.get("architecture", ""), config.get("model_args", {})
         if architecture and not _SUPPORTED.match(architecture):
             raise UserError(
@@ -62,8 +62,8 @@ def vet(config: Config, folder: Path) -> None:
                     f"{folder} holds a model of timm with {name}={value!r}, which is not supported. "
                     "The backbone must be a plain ViT or DINOv2 that is read at its class token."
                 )
-        configs.activation(arguments.get("act_layer", "gelu"), folder)
-        configs.require_square(arguments.get("img_size", _training(config).get("input_size", [])[1:]), folder)
+        configs.parse_activation(arguments.get("act_layer", "gelu"), folder)
+        configs.require_square(arguments.get("img_size", _get_pretraining(config).get("input_size", [])[1:]), folder)
 
 
 def read(tensors: convert.Tensors, file: Path, legacy: bool = False, published: bool = False) -> Pretrained:
@@ -76,79 +76,76 @@ def read(tensors: convert.Tensors, file: Path, legacy: bool = False, published: 
         published: Whether the file is known to follow its makers' conventions, so that no guess needs a warning.
     """
     is_pickle = file.name.endswith(pickles.SUFFIXES)
-    config = _config(file.parent, is_pickle, legacy)
-    vet(config, file.parent)
-    for telling, reason in _FOREIGN.items():
-        if telling in tensors:
+    config = _read_config(file.parent, is_pickle, legacy)
+    check_config(config, file.parent)
+    for name, reason in _FOREIGN.items():
+        if name in tensors:
             raise UserError(f"{file} holds {reason}")
-    with configs.interpreting(file.parent):
+    with configs.blame_config(file.parent):
         architecture, arguments = config.get("architecture", ""), config.get("model_args", {})
         params = convert.from_timm(tensors)
         convert.require(params, {"positions": 2}, file)
-        heads = int(arguments.get("num_heads") or _heads(params, config, file, maybe_moco=legacy or not architecture))
-        params |= _placed(params, config, timms_registers="reg_token" in tensors)
+        maybe_moco = legacy or not architecture
+        heads = int(arguments.get("num_heads") or _infer_heads(params, config, file, maybe_moco))
+        params |= _align_positions(params, config, timms_registers="reg_token" in tensors)
         if not arguments.get("qkv_bias", not architecture.endswith("_miil")):
-            params = convert.with_zero_biases(params, ("query", "key", "value"))
-        normalisation = _normalisation(config, file, IMAGENET if is_pickle else SYMMETRIC, published)
-        tag = _training(config).get("tag")
+            params = convert.add_zero_biases(params, ("query", "key", "value"))
+        normalisation = _read_normalisation(config, file, IMAGENET if is_pickle else SYMMETRIC, published)
+        tag = _get_pretraining(config).get("tag")
         name = "dino" if is_pickle and not (architecture or tag) else f"{architecture}.{tag}"
-        pretrained = standard(params, heads, normalisation, _makers_interpolation(name, "registers" in params))
-        default = "silu" if pretrained.variant["gated"] else "gelu"
-        activation, tanh_gelu = configs.activation(arguments.get("act_layer", default), file.parent)
-        return pretrained._replace(tanh_gelu=tanh_gelu, variant={**pretrained.variant, "activation": activation})
+        settings = infer_settings(params, heads)
+        activation = arguments.get("act_layer", "silu" if settings["gated"] else "gelu")
+        settings |= configs.parse_activation(activation, file.parent)
+        return Pretrained(params, settings, normalisation, _choose_interpolation(name, "registers" in params))
 
 
-def standard(
-    params: convert.Tensors, heads: int, normalisation: Normalisation, interpolation: positions.Interpolation
-) -> Pretrained:
-    """Returns the model that the parameters' names and shapes show, with timm's epsilon and its exact GELU.
+def infer_settings(params: convert.Tensors, heads: int) -> Config:
+    """Returns the fields of `Architecture` that the parameters' names and shapes show.
 
-    The papers on continual learning run even Google's own files with these.
+    Its default epsilon and exact GELU are timm's. The papers on continual learning run even Google's files with these.
     """
-    blocks = [int(block[1]) for name in params if (block := re.match(r"block_(\d+)/", name))]
+    blocks = filter(None, (re.match(r"block_(\d+)/", name) for name in params))
     widths = {role: params.get(f"block_0/mlp_{role}/kernel", np.zeros((1, 1))).shape for role in ("in", "out")}
-    return Pretrained(
-        params=params,
-        heads=heads,
-        depth=max(blocks, default=0) + 1,
-        layer_scale=any(name.endswith("_scale") for name in params),
-        epsilon=1e-6,
-        tanh_gelu=False,
-        normalisation=normalisation,
-        interpolation=interpolation,
-        variant={"gated": widths["in"][-1] == 2 * widths["out"][0], "registers": len(params.get("registers", ()))},
-    )
+    return {
+        "heads": heads,
+        "depth": max((int(block[1]) for block in blocks), default=0) + 1,
+        "layer_scale": any(name.endswith("_scale") for name in params),
+        "gated": widths["in"][-1] == 2 * widths["out"][0],
+        "registers": len(params.get("registers", ())),
+    }
 
 
-def _training(config: Config) -> Config:
+def _get_pretraining(config: Config) -> Config:
     return dict(config.get("pretrained_cfg", config))  # older configs are flat
 
 
-def _config(folder: Path, is_pickle: bool, legacy: bool) -> Config:
+def _read_config(folder: Path, is_pickle: bool, legacy: bool) -> Config:
     """Release 0.1 read no config beside a pickle, and only a few settings beside safetensors."""
     if legacy and is_pickle:
         return {}
-    config = configs.model(folder)
+    config = configs.read_model(folder)
     if not legacy:
         # A training run's own config may mean something else by the same words.
         is_flat = config.keys() == {"mean", "std"} or _SUPPORTED.match(str(config.get("architecture")))
-        return config if describes(config) or is_flat or not is_pickle else {}
+        return config if is_timm_config(config) or is_flat or not is_pickle else {}
+    pretraining = _get_pretraining(config)
     return {
         "architecture": config.get("architecture", ""),
-        "pretrained_cfg": {key: value for key, value in _training(config).items() if key in ("mean", "std", "tag")},
+        "pretrained_cfg": {key: pretraining[key] for key in ("mean", "std", "tag") if key in pretraining},
         "model_args": {"num_heads": config.get("model_args", {}).get("num_heads")},
     }
 
 
-def _placed(params: convert.Tensors, config: Config, timms_registers: bool) -> convert.Tensors:
-    """Ours are the positions of the class token and the patches. timm's leave out the first, or add the registers'."""
+def _align_positions(params: convert.Tensors, config: Config, timms_registers: bool) -> convert.Tensors:
+    """Returns positions for the class token and the patches. timm may leave out the first, or add the registers'."""
     architecture, stored = config.get("architecture"), params["positions"]
     arguments = config.get("model_args", {})
-    usually = re.search(r"deit3|reg4_dinov2", architecture) if architecture else timms_registers
-    if not (architecture or usually or "no_embed_class" in arguments) and math.isqrt(len(stored)) ** 2 == len(stored):
+    patches_only = re.search(r"deit3|reg4_dinov2", architecture) if architecture else timms_registers
+    is_square = math.isqrt(len(stored)) ** 2 == len(stored)
+    if is_square and not (architecture or patches_only or "no_embed_class" in arguments):
         _log.warning("The backbone has %d positions, a square, so none is taken for the class token's.", len(stored))
-        usually = True
-    if arguments.get("no_embed_class", usually):
+        patches_only = True
+    if arguments.get("no_embed_class", patches_only):
         return {"positions": np.pad(stored, ((1, 0), (0, 0)))}
     if not timms_registers:
         return {}
@@ -156,10 +153,10 @@ def _placed(params: convert.Tensors, config: Config, timms_registers: bool) -> c
     return {"registers": params["registers"] + stored[rows], "positions": np.delete(stored, rows, axis=0)}
 
 
-def _normalisation(config: Config, file: Path, usual: Normalisation, published: bool) -> Normalisation:
-    training = _training(config)
-    if "mean" in training and "std" in training:
-        return configs.normalisation(training["mean"], training["std"])
+def _read_normalisation(config: Config, file: Path, usual: Normalisation, published: bool) -> Normalisation:
+    pretraining = _get_pretraining(config)
+    if "mean" in pretraining and "std" in pretraining:
+        return configs.parse_normalisation(pretraining["mean"], pretraining["std"])
     if not published:
         assumed = "ImageNet's are assumed" if usual == IMAGENET else "pixels are scaled to [-1, 1]"
         mend = 'For others, write one that holds {"mean": [R, G, B], "std": [R, G, B]}.'
@@ -167,7 +164,7 @@ def _normalisation(config: Config, file: Path, usual: Normalisation, published: 
     return usual
 
 
-def _heads(params: convert.Tensors, config: Config, file: Path, maybe_moco: bool) -> int:
+def _infer_heads(params: convert.Tensors, config: Config, file: Path, maybe_moco: bool) -> int:
     """PyTorch's tensors do not show their heads, so the number follows from the width."""
     class_position, named = params["positions"][0], _SUPPORTED.match(config.get("architecture", ""))
     heads = _HEADS_BY_WIDTH.get(len(class_position))
@@ -182,8 +179,8 @@ def _heads(params: convert.Tensors, config: Config, file: Path, maybe_moco: bool
     return 12 if maybe_moco and len(class_position) == 384 and not class_position.any() else heads
 
 
-def _makers_interpolation(timm_name: str, registers: bool) -> positions.Interpolation:
-    """timm's copy of a model then gives the same features as the original file, at any image size."""
+def _choose_interpolation(timm_name: str, registers: bool) -> positions.Interpolation:
+    """Returns the filter of the model's makers, so that timm's copy gives the original's features at any size."""
     if registers:
         return positions.antialiased_bicubic
     if "dino" in timm_name:

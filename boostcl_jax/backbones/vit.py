@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from boostcl_jax.backbones.architecture import Architecture
-from boostcl_jax.backbones.blocks import AttentionPool, Block, Dense, Loaded, layer_norm
+from boostcl_jax.backbones.blocks import AttentionPool, Block, Dense, LayerNorm, Loaded
 from boostcl_jax.backbones.positions import rotary_angles
 from boostcl_jax.runtime.arrays import Array, PyTree
 
@@ -75,7 +75,7 @@ class ViT(Loaded):
             read_tokens: Whether the features are the mean of the prompt tokens instead.
         """
         architecture, depth, first = self.architecture, self.architecture.depth, self.architecture.class_tokens
-        grid, norm = pixels.shape[1] // architecture.patch, layer_norm(architecture, "norm")
+        grid, norm = pixels.shape[1] // architecture.patch, LayerNorm(architecture.epsilon, name="norm")
         count = grid**2 if self.kept is None else self.kept.shape[1]  # of the patches, which are the last tokens
         pool = None if first else AttentionPool(architecture, self.dtype, name="pool")
 
@@ -86,14 +86,14 @@ class ViT(Loaded):
                 return norm(x[:, -count:]).mean(axis=1)
             return norm(x[:, 0]) if pool is None else pool(norm(x[:, -count:]))
 
-        x, length, tapped = self._embedded(pixels, grid), 0, dict[Tap, jax.Array]()
+        x, length, tapped = self._embed(pixels, grid), 0, dict[Tap, jax.Array]()
         for index in range(depth):
-            prefix, prompt, branch = _at(prefixes, index), _at(tokens, index), _at(branches, index)
+            prefix, prompt, branch = _get(prefixes, index), _get(tokens, index), _get(branches, index)
             if prompt is not None:
                 x, length = jnp.concatenate([x[:, :first], prompt, x[:, first + length :]], axis=1), prompt.shape[1]
             needs_patches = index < depth - 1 or pool is not None or (depth, True) in (tap[:2] for tap in self.taps)
             outputs = None if needs_patches else first + length * read_tokens
-            rotation = self._rotation(grid, x.shape[1] - count) if architecture.rotary_base else None
+            rotation = self._compute_rotation(grid, x.shape[1] - count) if architecture.rotary_base else None
             block = Block(
                 architecture, self.dtype, exact_attention=index == 0, attention=self.attention, name=f"block_{index}"
             )
@@ -102,7 +102,7 @@ class ViT(Loaded):
         last = norm(x[:, first : first + length]).mean(axis=1) if read_tokens else read(x)
         return jnp.concatenate([*(tapped[tap] for tap in self.taps), last], axis=1)
 
-    def _embedded(self, pixels: UInt8[Array, "batch side side 3"], grid: int) -> Float[jax.Array, "batch tokens dim"]:
+    def _embed(self, pixels: UInt8[Array, "batch side side 3"], grid: int) -> Float[jax.Array, "batch tokens dim"]:
         architecture, dim, patch, batch = self.architecture, self.architecture.dim, self.architecture.patch, len(pixels)
         patches = pixels.reshape(batch, grid, patch, grid, 3 * patch).swapaxes(2, 3).reshape(batch, grid**2, -1)
         if self.kept is not None:
@@ -111,21 +111,23 @@ class ViT(Loaded):
         mean, deviation = (np.resize(np.array(x, np.float32), 3 * patch**2) for x in (self.mean, self.deviation))
         patches = (jnp.asarray(patches) / 255 - mean) / deviation
         x = Dense(dim, self.dtype, exact=True, name="patches")(patches)
-        if first := architecture.class_tokens:
+        first = architecture.class_tokens
+        if first:
             x = jnp.concatenate([jnp.broadcast_to(self.weight("class_token", dim), (batch, 1, dim)), x], axis=1)
         if not architecture.rotary_base:
-            x += self._of_kept(self.weight("positions", first + grid**2, dim), first)
-        if count := architecture.registers:
-            registers = jnp.broadcast_to(self.weight("registers", count, dim), (batch, count, dim))
+            x += self._select_kept(self.weight("positions", first + grid**2, dim), first)
+        if architecture.registers:
+            shape = architecture.registers, dim
+            registers = jnp.broadcast_to(self.weight("registers", *shape), (batch, *shape))
             x = jnp.concatenate([x[:, :first], registers, x[:, first:]], axis=1)
-        return layer_norm(architecture, "input_norm")(x) if architecture.input_norm else x
+        return LayerNorm(architecture.epsilon, name="input_norm")(x) if architecture.input_norm else x
 
-    def _rotation(self, grid: int, others: int) -> Float[Array, "#batch tokens 2 pairs"]:
+    def _compute_rotation(self, grid: int, others: int) -> Float[Array, "#batch tokens 2 pairs"]:
         """The cosine and the sine of each token's rotary angles, when `others` tokens come before the patches."""
         angles = rotary_angles(self.architecture, grid, others + grid**2)
-        return self._of_kept(np.stack([np.cos(angles), np.sin(angles)], axis=1), others)
+        return self._select_kept(np.stack([np.cos(angles), np.sin(angles)], axis=1), others)
 
-    def _of_kept(self, by_token: Array, others: int) -> Array:
+    def _select_kept(self, by_token: Array, others: int) -> Array:
         """The rows of the first `others` tokens and of the kept patches, with an axis for the batch in front."""
         if self.kept is None:
             return by_token[None]
@@ -143,5 +145,5 @@ class ViT(Loaded):
         return weights if self.architecture.rotary_base else weights | {"positions": positions}
 
 
-def _at(entries: Sequence[T], index: int) -> T | None:
+def _get(entries: Sequence[T], index: int) -> T | None:
     return entries[index] if index < len(entries) else None

@@ -12,12 +12,12 @@ _PATCHES = re.compile(r"(?<![^.])(patch_embed\.proj|embeddings\.patch_embeddings
 _EVALUATED = re.compile(r"(?<![^.])(teacher|base_encoder)\.")  # of the two networks of DINO, and of MoCo
 
 
-def patch_embeddings(names: Iterable[str]) -> list[str]:
+def find_patch_embeddings(names: Iterable[str]) -> list[str]:
     """Returns those names that belong to the weight of a patch embedding, of which each ViT has one."""
     return [name for name in names if _PATCHES.search(name)]
 
 
-def unwrapped(tensors: Tensors, source: object) -> Tensors:
+def unwrap(tensors: Tensors, source: object) -> Tensors:
     """Returns the tensors under the prefix that the ViT's patch embedding has, without that prefix.
 
     What lies outside it is no part of the ViT: a classifier, a decoder, a text tower, or a student.
@@ -27,7 +27,7 @@ def unwrapped(tensors: Tensors, source: object) -> Tensors:
         source: Where they came from, for the error if they hold several ViTs and none is the obvious one.
     """
     plain = {_TRANSPARENT.sub("", name): tensor for name, tensor in tensors.items()}
-    prefixes = [_PATCHES.sub("", name) for name in patch_embeddings(plain)] or [""]
+    prefixes = [_PATCHES.sub("", name) for name in find_patch_embeddings(plain)] or [""]
     prefixes = [prefix for prefix in prefixes if _EVALUATED.search(prefix)] or prefixes
     if len(prefixes) > 1:
         raise UserError(

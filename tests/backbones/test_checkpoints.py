@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from boostcl_jax import UserError
 from boostcl_jax.backbones import files, pickles, wrappers
 from boostcl_jax.backbones.backbone import load_backbone
+from boostcl_jax.backbones.configs import IMAGENET, SYMMETRIC
 from tests import synthetic
 from tests.backbones import peers
 from tests.backbones.layouts import EXTRA, decoys, timm_layout, tiny, under, write_checkpoint, write_json, write_timm
@@ -66,7 +67,7 @@ def test_pixels_are_normalised_as_the_preprocessor_does_it(tmp_path, settings, n
 def test_a_null_mean_is_the_preprocessors_default(tmp_path):
     """As in Transformers 4. Version 5 fails on it."""
     write_json(saved(tmp_path) / "preprocessor_config.json", image_processor_type="ViTImageProcessor", image_mean=None)
-    assert files.read(str(tmp_path)).normalisation == files.SYMMETRIC
+    assert files.read(str(tmp_path)).normalisation == SYMMETRIC
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,7 @@ def test_registers_and_swiglu_load_under_their_makers_names_and_under_timms(tmp_
         "pos_embed": makers["pos_embed"][:, 1:],
     }
     timm["reg_token"] = timm.pop("register_tokens")
-    training = dict(zip(("mean", "std"), files.IMAGENET, strict=True))
+    training = dict(zip(("mean", "std"), IMAGENET, strict=True))
     write_timm(tmp_path, timm, architecture="vit_giant_patch14_reg4_dinov2", pretrained_cfg=training)
     ours, theirs = load_backbone(str(tmp_path), 12), load_backbone(str(twin), 12)
     assert ours.description == theirs.description
@@ -240,7 +241,7 @@ def test_wrapped_checkpoints_load_as_the_bare_one(tmp_path, how):
 def test_any_stack_of_wrappers_comes_off(outer, inner):
     names = ["cls_token", "patch_embed.proj.weight", "blocks.0.norm1.bias"]
     wrapped = {".".join([*outer, name.replace("norm1", f"{inner}norm1")]): EXTRA for name in names}
-    assert list(wrappers.unwrapped(wrapped, "a file")) == names
+    assert list(wrappers.unwrap(wrapped, "a file")) == names
 
 
 def transformers_with(file="config.json", **settings):

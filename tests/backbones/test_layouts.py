@@ -14,7 +14,9 @@ import scipy.ndimage
 
 from boostcl_jax import UserError
 from boostcl_jax.backbones import convert, fetch, files, positions
+from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.backbone import load_backbone
+from boostcl_jax.backbones.configs import IMAGENET, SYMMETRIC
 from tests.backbones.layouts import (
     EXTRA,
     decoys,
@@ -72,13 +74,15 @@ def assert_same(path, tensors, heads, normalisation, interpolation):
     assert pretrained.params.keys() == expected.keys()
     assert [name for name in expected if not np.array_equal(pretrained.params[name], expected[name])] == []
     layer_scale = "block_0/mlp_scale" in expected
-    assert pretrained[1:8] == (heads, 2, layer_scale, 1e-6, False, normalisation, interpolation)
+    found = Architecture(dim=0, mlp_dim=0, patch=0, **pretrained.settings)
+    assert found == Architecture(0, 2, heads, 0, 0, layer_scale, epsilon=1e-6, tanh_gelu=False)
+    assert (pretrained.normalisation, pretrained.interpolation) == (normalisation, interpolation)
 
 
 @pytest.mark.parametrize("prefix", ["", "opt/target/"])
 def test_googles_npz(tmp_path, vit, prefix):
     tensors = under(prefix, google_layout(*vit)) | ({"opt/state/step": EXTRA} if prefix else {})
-    assert_same(write_npz(tmp_path / "ViT.npz", tensors), *vit, files.SYMMETRIC, positions.linear)
+    assert_same(write_npz(tmp_path / "ViT.npz", tensors), *vit, SYMMETRIC, positions.linear)
 
 
 @pytest.mark.parametrize(
@@ -94,16 +98,16 @@ def test_timms_folder(tmp_path, vit, tag, interpolation):
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_pytorch_checkpoints(tmp_path, vit, name):
     file = write_checkpoint(tmp_path / name, timm_layout(vit[0]), CHECKPOINTS[name])
-    assert_same(file, *vit, files.IMAGENET, positions.dino_bicubic)
+    assert_same(file, *vit, IMAGENET, positions.dino_bicubic)
 
 
 @pytest.mark.real_weights
 def test_dinov2_as_a_checkpoint_and_in_timm(tmp_path):
     tensors = first_blocks("dinov2-small")
-    training = dict(zip(("mean", "std"), files.IMAGENET, strict=True))
+    training = dict(zip(("mean", "std"), IMAGENET, strict=True))
     write_timm(tmp_path, timm_layout(tensors), architecture="vit_small_patch14_dinov2", pretrained_cfg=training)
     for path in (tmp_path, write_checkpoint(tmp_path / "dinov2.pth", timm_layout(tensors))):
-        assert_same(path, tensors, 6, files.IMAGENET, positions.dino_bicubic)
+        assert_same(path, tensors, 6, IMAGENET, positions.dino_bicubic)
 
 
 def test_a_training_checkpoint_from_older_pytorch_and_numpy(tmp_path):
@@ -111,12 +115,12 @@ def test_a_training_checkpoint_from_older_pytorch_and_numpy(tmp_path):
         tmp_path / "a.pth", timm_layout(tiny()), ibot_training, _use_new_zipfile_serialization=False
     )
     file.write_bytes(file.read_bytes().replace(b"numpy._core.", b"numpy.core."))
-    assert_same(file, tiny(), 3, files.IMAGENET, positions.dino_bicubic)
+    assert_same(file, tiny(), 3, IMAGENET, positions.dino_bicubic)
 
 
 def test_a_bare_timm_file_warns_of_its_unknown_normalisation(tmp_path, caplog):
     file = write_timm(tmp_path, timm_layout(tiny())) / "model.safetensors"
-    assert_same(file, tiny(), 3, files.SYMMETRIC, positions.bicubic)
+    assert_same(file, tiny(), 3, SYMMETRIC, positions.bicubic)
     assert "[-1, 1]" in caplog.text
 
 
@@ -130,12 +134,14 @@ def test_the_digest_is_the_same_in_every_layout_and_positions_follow_the_makers(
 
 def test_heads_follow_the_width_or_the_config(tmp_path):
     tensors = timm_layout(tiny(384))
-    assert files.read(str(write_timm(tmp_path, tensors))).heads == 6
+    assert files.read(str(write_timm(tmp_path, tensors))).settings["heads"] == 6
     tensors["pos_embed"][0, 0] = 0  # as in MoCo-v3
-    assert files.read(str(write_timm(tmp_path, tensors))).heads == 12
+    assert files.read(str(write_timm(tmp_path, tensors))).settings["heads"] == 12
     with pytest.raises(UserError, match="num_heads"):
         files.read(str(write_timm(tmp_path, timm_layout(tiny(32)))))
-    assert files.read(str(write_timm(tmp_path, timm_layout(tiny(32)), model_args={"num_heads": 2}))).heads == 2
+    assert (
+        files.read(str(write_timm(tmp_path, timm_layout(tiny(32)), model_args={"num_heads": 2}))).settings["heads"] == 2
+    )
 
 
 WRITERS = {
@@ -265,7 +271,7 @@ def test_a_preset_is_downloaded_once(tmp_path, monkeypatch, cached):
     with serving(body) as (url, requests):
         monkeypatch.setitem(files.PRESETS, "ibot-21k", url)
         for _ in range(2):
-            assert_same("ibot-21k", tiny(), 3, files.IMAGENET, positions.dino_bicubic)
+            assert_same("ibot-21k", tiny(), 3, IMAGENET, positions.dino_bicubic)
     assert len(requests) == 1
     assert list(cached.parent.iterdir()) == [cached]
 
