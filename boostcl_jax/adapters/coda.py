@@ -63,7 +63,7 @@ class WeightedComponents(Adapter):
     def propose(self, rng: np.random.Generator, state: CodaState) -> tuple[CodaState, Components]:
         used, room = int(state.tasks) * self.per_task, bucket(int(state.tasks) + 1, SLOTS) * self.per_task
         new = jax.tree.map(
-            lambda blocks: np.stack([_orthonormal(rng, block[:used], self.per_task) for block in blocks]),
+            lambda blocks: np.stack([_draw_orthonormal(rng, block[:used], self.per_task) for block in blocks]),
             state.components,
         )
         return CodaState(
@@ -85,7 +85,7 @@ class WeightedComponents(Adapter):
         return Encoded(vit.features(weights, inputs.pixels, prefixes=prefixes))
 
 
-def _orthonormal(rng: np.random.Generator, earlier: np.ndarray, count: int) -> np.ndarray:
+def _draw_orthonormal(rng: np.random.Generator, earlier: np.ndarray, count: int) -> np.ndarray:
     """Random unit vectors, orthogonal to each other and to the earlier ones for as long as there is room."""
     size = math.prod(earlier.shape[1:])
     drawn = rng.standard_normal((count, size))

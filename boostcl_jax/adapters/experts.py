@@ -47,7 +47,7 @@ class Experts(Adapter):
         return ExpertsState(start, jax.tree.map(lambda array: array[None][:0], start), np.zeros(0, np.int64))
 
     def propose(self, rng: np.random.Generator, state: PyTree) -> tuple[ExpertsState, PyTree]:
-        earlier = _stacked(state) if len(state.images) else state.earlier
+        earlier = _stack_all(state) if len(state.images) else state.earlier
         return ExpertsState(state.current, earlier, np.append(state.images, 0)), state.current
 
     def commit(self, state: ExpertsState, params: PyTree) -> ExpertsState:
@@ -62,7 +62,7 @@ class Experts(Adapter):
     def only(self, state: PyTree, task: int) -> ExpertsState:
         if task == MEAN:
             weights = np.float32(state.images) if state.images.any() else None
-            return ExpertsState(jax.tree.map(lambda stack: np.average(stack, 0, weights), _stacked(state)))
+            return ExpertsState(jax.tree.map(lambda stack: np.average(stack, 0, weights), _stack_all(state)))
         newest = task == len(state.images) - 1
         return ExpertsState(state.current if newest else jax.tree.map(lambda stack: stack[task], state.earlier))
 
@@ -83,7 +83,7 @@ class SeparateExperts(Experts):
         return isinstance(self.change, Bottlenecks | DeepTokens)
 
     def propose(self, rng: np.random.Generator, state: PyTree) -> tuple[ExpertsState, PyTree]:
-        earlier = _stacked(state)
+        earlier = _stack_all(state)
         start = jax.tree.map(lambda stack: stack[0], earlier)
         return ExpertsState(start, earlier, np.append(state.images, 0)), start
 
@@ -95,5 +95,5 @@ class SeparateExperts(Experts):
         return ExpertsState(jax.tree.map(lambda stack: stack[0 if task == UNTRAINED else task + 1], state.earlier))
 
 
-def _stacked(state: ExpertsState) -> PyTree:
+def _stack_all(state: ExpertsState) -> PyTree:
     return jax.tree.map(lambda stack, array: np.concatenate([stack, array[None]]), state.earlier, state.current)

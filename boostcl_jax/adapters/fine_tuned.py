@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from boostcl_jax.adapters.protocol import Adapter, Encoded, Inputs
 from boostcl_jax.backbones.vit import Architecture, ViT
 from boostcl_jax.runtime.arrays import PyTree
@@ -18,12 +16,6 @@ class FineTuned(Adapter):
 
     def init(self, architecture: Architecture, weights: PyTree) -> PyTree:
         return weights
-
-    def propose(self, rng: np.random.Generator, state: PyTree) -> tuple[PyTree, PyTree]:
-        return state, state
-
-    def commit(self, state: PyTree, params: PyTree) -> PyTree:
-        return params
 
     def apply(self, state: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> Encoded:
         return Encoded(vit.features(state, inputs.pixels))

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from boostcl_jax.adapters.protocol import Adapter, Encoded, Inputs
 from boostcl_jax.backbones.vit import Architecture, ViT
 from boostcl_jax.runtime.arrays import PyTree
@@ -17,12 +15,6 @@ class Frozen(Adapter):
     keeps_weights: ClassVar[bool] = True
 
     def init(self, architecture: Architecture, weights: PyTree) -> None:
-        return None
-
-    def propose(self, rng: np.random.Generator, state: None) -> tuple[None, None]:
-        return None, None
-
-    def commit(self, state: None, params: None) -> None:
         return None
 
     def apply(self, state: None, vit: ViT, weights: PyTree, inputs: Inputs) -> Encoded:

@@ -88,7 +88,7 @@ class LinearBranches:
     def apply(self, params: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> Float[jax.Array, "batch features"]:
         entering = dict[int, jax.Array]()
 
-        def beside(layer: Layer, x: jax.Array, output: jax.Array) -> jax.Array:
+        def add_branch(layer: Layer, x: jax.Array, output: jax.Array) -> jax.Array:
             if layer.block is not None and layer.role == "mlp_in":
                 entering[layer.block] = x.reshape(-1, x.shape[-1])
             if layer.block is None or layer.role != "mlp_out":
@@ -96,7 +96,7 @@ class LinearBranches:
             branch = entering[layer.block] @ params["down"][layer.block] @ params["up"][layer.block]
             return output + branch.reshape(output.shape)
 
-        with after_layers(beside):
+        with after_layers(add_branch):
             return vit.features(weights, inputs.pixels)
 
 
@@ -116,11 +116,11 @@ class ScaleShift:
         return {layer.name: rng.normal([[1], [0]], self.noise, (2, layer.outputs)) for layer in layers(weights)}
 
     def apply(self, params: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> Float[jax.Array, "batch features"]:
-        def modulated(layer: Layer, _: jax.Array, output: jax.Array) -> jax.Array:
+        def scale_and_shift(layer: Layer, _: jax.Array, output: jax.Array) -> jax.Array:
             scale, shift = params[layer.name]  # folded into the kernel, they would need its whole gradient
             return output * scale + shift
 
-        with after_layers(modulated):
+        with after_layers(scale_and_shift):
             return vit.features(weights, inputs.pixels)
 
 
@@ -171,12 +171,12 @@ class LowRank:
     def apply(self, params: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> Float[jax.Array, "batch features"]:
         by_block = {role: list(zip(*map(jnp.unstack, pair), strict=True)) for role, pair in params.items()}
 
-        def beside(layer: Layer, x: jax.Array, output: jax.Array) -> jax.Array:
+        def add_branch(layer: Layer, x: jax.Array, output: jax.Array) -> jax.Array:
             if layer.block is None or layer.role not in params:
                 return output
             down, up = by_block[layer.role][layer.block]
             rows = x.reshape(-1, len(down))  # with a batch axis, training takes twice as long on a CPU
             return output + multiply(multiply(rows, down, vit.dtype), up, vit.dtype).reshape(output.shape)
 
-        with after_layers(beside):
+        with after_layers(add_branch):
             return vit.features(weights, inputs.pixels)

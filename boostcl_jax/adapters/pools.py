@@ -63,7 +63,7 @@ class TokenPool(Adapter):
             prompts[:] = rng.uniform(low, high, prompts.shape)
             keys[:] = rng.uniform(0, 0.01, keys.shape)
         elif self.by_task:
-            prompts[self._own(state.tasks)] = prompts[self._own(state.tasks - 1)]
+            prompts[self._prompts_of(state.tasks)] = prompts[self._prompts_of(state.tasks - 1)]
         return state._replace(tasks=state.tasks + 1), [prompts, keys]
 
     def commit(self, state: PoolState, params: PyTree) -> PoolState:
@@ -72,12 +72,13 @@ class TokenPool(Adapter):
     def apply(self, state: PoolState, vit: ViT, weights: PyTree, inputs: Inputs) -> Encoded:
         match = cosines(jnp.asarray(inputs.queries), state.keys)
         training = inputs.seeds is not None
-        chosen = self._own(inputs.tasks) if self.by_task and training else jax.lax.top_k(match, self.top)[1]
+        chosen = self._prompts_of(inputs.tasks) if self.by_task and training else jax.lax.top_k(match, self.top)[1]
         tokens = state.prompts[chosen].reshape(len(chosen), self.top * self.length, -1)
         features = vit.features(weights, inputs.pixels, tokens=[tokens], read_tokens=self.read_tokens)
         return Encoded(features, -self.pull * jnp.take_along_axis(match, chosen, axis=1).sum(axis=1))
 
-    def _own(self, tasks: Array) -> Array:
+    def _prompts_of(self, tasks: Array) -> Array:
+        """The places in the pool that each task trains, with `by_task`."""
         return (tasks[..., None] * self.top + np.arange(self.top)) % self.pool
 
 

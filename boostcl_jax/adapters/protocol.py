@@ -43,7 +43,9 @@ class Encoded(NamedTuple):
 
 
 class Adapter(Protocol):
-    """Fits a frozen backbone to tasks. Inherit from it, and write the first four methods.
+    """Fits a frozen backbone to tasks. Inherit from it, and write `init` and `apply`.
+
+    Every task then trains the whole state. To train only a part of it, write `propose` and `commit` too.
 
     Training differentiates `apply(commit(state, params), ...)` with respect to `params`. So training
     and prediction share one forward pass, and earlier tasks' parameters stay frozen without any mask.
@@ -61,11 +63,11 @@ class Adapter(Protocol):
 
     def propose(self, rng: np.random.Generator, state: PyTree) -> tuple[PyTree, PyTree | None]:
         """Returns the state with room for one more task, and that task's trainable parameters, if any."""
-        ...
+        return state, state
 
     def commit(self, state: PyTree, params: PyTree) -> PyTree:
         """Returns the state with `params` in the newest task's place. It must be differentiable."""
-        ...
+        return params
 
     def apply(self, state: PyTree, vit: ViT, weights: PyTree, inputs: Inputs) -> Encoded:
         """Runs the adapted backbone on a batch, as `vit.features(weights, inputs.pixels, ...)`.
@@ -96,8 +98,8 @@ class Adapter(Protocol):
         Counts, and arrays that have grown, are those of `new`.
         """
 
-        def moved(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        def move(start: np.ndarray, end: np.ndarray) -> np.ndarray:
             movable = np.shape(start) == np.shape(end) and np.issubdtype(np.result_type(end), np.floating)
             return start + np.float32(share) * (end - start) if movable else end
 
-        return jax.tree.map(moved, old, new)
+        return jax.tree.map(move, old, new)

@@ -1,1 +1,4 @@
-"""The one gradient loop, with the optimiser, losses and small networks that its users share."""
+"""The one gradient loop, which trains adapters and heads alike.
+
+`loop.fit` minimises any loss with an `optimiser`. Its callers build theirs from `losses` and `layers`.
+"""

@@ -139,7 +139,8 @@ def on_devices(loop: Loop, first: int = 0) -> Generator[PyTree, None, None]:
 def _report(step: _Queued, loop: Loop, context: Context, bar: tqdm) -> None:
     """Waits for a step. Steps come in order, so no epoch is saved before all of its losses have proved finite."""
     epoch, index = divmod(step.number, loop.per_epoch)
-    if not math.isfinite(value := float(step.loss)):
+    value = float(step.loss)
+    if not math.isfinite(value):
         raise NumericalError(f"The loss became NaN in epoch {epoch + 1} of {loop.name}. Try a lower learning rate.")
     context.monitor.step(f"{loop.name}/loss", value, step.number)
     bar.set_postfix(loss=f"{value:.3f}", refresh=False)
@@ -166,7 +167,8 @@ def make_step(loss: Loss, optimiser: Optimiser) -> Callable[..., tuple[PyTree, j
 
     def step(carry: PyTree, frozen: PyTree, scheduled: ScheduleValues, batch: PyTree) -> tuple[PyTree, jax.Array]:
         params, optimiser_state = carry
-        sums = (_whole_batch if loss.coupled else _accumulated)(loss, params, frozen, batch)
+        differentiate = _sum_whole_batch if loss.coupled else _sum_micro_batches
+        sums = differentiate(loss, params, frozen, batch)
         sums, count = jax.lax.psum((sums, batch[1].sum(dtype=jnp.float32)), devices.AXIS)
         (value, means), gradient = optax.tree.scale(1 / count, sums)
         updates, optimiser_state = optimiser.direction(scheduled.decay).update(gradient, optimiser_state, params)
@@ -181,23 +183,23 @@ def make_step(loss: Loss, optimiser: Optimiser) -> Callable[..., tuple[PyTree, j
     return jax.pmap(step, devices.AXIS, in_axes=(None, None, None, 0), out_axes=None)
 
 
-def _accumulated(loss: Loss, params: PyTree, frozen: PyTree, batch: PyTree) -> PyTree:
+def _sum_micro_batches(loss: Loss, params: PyTree, frozen: PyTree, batch: PyTree) -> PyTree:
     """This device's summed loss and gradient, one micro-batch at a time."""
 
     @jax.jit  # so that it is traced once, for its shapes and for the loop
     @functools.partial(jax.value_and_grad, has_aux=True)
-    def summed(params: PyTree, examples: PyTree, mask: jax.Array) -> PyTree:
+    def sum_losses(params: PyTree, examples: PyTree, mask: jax.Array) -> PyTree:
         return _masked_sum(loss.score(params, frozen, loss.encode(params, frozen, examples), mask), mask)
 
-    zeros = optax.tree.zeros_like(summed.eval_shape(params, *jax.tree.map(lambda x: x[0], batch)))
-    return jax.lax.scan(lambda total, micro: (optax.tree.add(total, summed(params, *micro)), None), zeros, batch)[0]
+    zeros = optax.tree.zeros_like(sum_losses.eval_shape(params, *jax.tree.map(lambda x: x[0], batch)))
+    return jax.lax.scan(lambda sums, micro: (optax.tree.add(sums, sum_losses(params, *micro)), None), zeros, batch)[0]
 
 
-def _whole_batch(loss: Loss, params: PyTree, frozen: PyTree, batch: PyTree) -> PyTree:
+def _sum_whole_batch(loss: Loss, params: PyTree, frozen: PyTree, batch: PyTree) -> PyTree:
     """This device's part of the same, for a coupled loss. Several micro-batches cost a second forward pass."""
     examples, mask = batch
 
-    def summed(params: PyTree) -> PyTree:
+    def sum_losses(params: PyTree) -> PyTree:
         encode = functools.partial(loss.encode, params, frozen)
         encoded = jax.lax.map(jax.checkpoint(encode) if len(mask) > 1 else encode, examples)
         gathered = jax.lax.all_gather((encoded, mask), devices.AXIS)
@@ -205,7 +207,7 @@ def _whole_batch(loss: Loss, params: PyTree, frozen: PyTree, batch: PyTree) -> P
         sums = _masked_sum(loss.score(params, frozen, encoded, everyone), everyone)
         return optax.tree.scale(1 / jax.lax.axis_size(devices.AXIS), sums)
 
-    return jax.value_and_grad(summed, has_aux=True)(params)
+    return jax.value_and_grad(sum_losses, has_aux=True)(params)
 
 
 def _masked_sum(tree: PyTree, mask: jax.Array) -> PyTree:

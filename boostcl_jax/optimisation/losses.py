@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from boostcl_jax.runtime.arrays import Array
 
 _NEVER = -1e9  # a logit that cannot win; unlike -inf it keeps gradients finite
+_TEACHER_TEMPERATURE, _STUDENT_TEMPERATURE = 0.04, 0.1  # DINO's
 
 
 def cross_entropy(
@@ -54,8 +55,8 @@ def self_distillation(
     student: Float[Array, "batch views outputs"], teacher: Float[Array, "batch global outputs"]
 ) -> Float[jax.Array, " batch"]:
     """DINO's loss: the mean cross-entropy over pairs of different views. The teacher's outputs come centred."""
-    targets = jax.lax.stop_gradient(jax.nn.softmax(teacher / 0.04))
-    pairs = -jnp.einsum("bto,bso->bts", targets, jax.nn.log_softmax(student / 0.1))
+    targets = jax.lax.stop_gradient(jax.nn.softmax(teacher / _TEACHER_TEMPERATURE))
+    pairs = -jnp.einsum("bto,bso->bts", targets, jax.nn.log_softmax(student / _STUDENT_TEMPERATURE))
     return jnp.mean(pairs, axis=(1, 2), where=~jnp.eye(teacher.shape[1], student.shape[1], dtype=bool))
 
 

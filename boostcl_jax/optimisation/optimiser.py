@@ -54,7 +54,7 @@ class Optimiser:
         if done < self.warmup:
             return done / self.warmup
         if self.epochs:
-            done = max(self._held(done), self.warmup)
+            done = max(self._hold_for_epoch(done), self.warmup)
         return SCHEDULES[self.schedule]((done - self.warmup) / (1 - self.warmup), self.drop)
 
     def decay(self, done: float) -> float:
@@ -68,7 +68,7 @@ class Optimiser:
         clip = optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
         return optax.chain(clip, *(steps[::-1] if self.kind == "adamw" else steps))
 
-    def _held(self, done: float) -> float:
+    def _hold_for_epoch(self, done: float) -> float:
         """The time at which the schedule stands throughout the current epoch."""
         epoch = math.floor(round(done * self.epochs, 9))
         if self.schedule == "quarter-cosine":  # CODA-Prompt's scheduler counts to the last epoch, and lags by one

@@ -160,11 +160,7 @@ class FromMeans(Criterion):
 
     def start(self, params: PyTree, features: Callable[[np.ndarray], np.ndarray], labels: np.ndarray) -> PyTree:
         rows = np.concatenate([np.flatnonzero(labels == label)[: self.samples] for label in np.unique(labels)])
-        return self.started(params, features(rows), labels[rows])
-
-    def started(self, params: PyTree, features: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]) -> PyTree:
-        """Returns the unit directions of these features' class means, padded like `params`."""
-        means = class_means(features, labels)
+        means = class_means(features(rows), labels[rows])
         return np.asarray(losses.unit(padded(means, len(params))))  # padded first, or each class count would compile
 
     def __call__(self, params: PyTree, known: TaskClasses, batch: Labelled, mask: jax.Array) -> jax.Array:

@@ -34,7 +34,7 @@ class Examples(NamedTuple):
     edits: tuple[Edits, ...] = ()  # if any, what the devices have yet to do to the pixels and to each crop
 
     def rendered(self) -> "Examples":
-        """Returns the batch with its views finished."""
+        """Returns the batch with its views made, if the host left that to the devices."""
         if not self.edits:
             return self
         pixels, *crops = map(render, (self.inputs.pixels, *self.crops), self.edits)

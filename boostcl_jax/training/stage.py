@@ -124,7 +124,7 @@ def train(
             return features[:, -encoder.backbone.dim :]
 
         params["head"] = training.criterion.start(params["head"], class_tokens, task.data.labels)
-        params = _trained(descent(encoder, training, adapter_state, params, old, task, rng, context), context)
+        params = _fit_or_recall(descent(encoder, training, adapter_state, params, old, task, rng, context), context)
 
     if params["adapter"] is not None:
         adapter_state = jax.device_get(adapter.commit(adapter_state, params["adapter"]))
@@ -207,7 +207,7 @@ def epochs_of(training: Training, task: TaskData, feed: Feed, layout: devices.La
     return loop.Loop(f"{task.name} stage", training.epochs, count, training.batch_size, layout, epoch)
 
 
-def _trained(descent: Descent, context: Context) -> PyTree:
+def _fit_or_recall(descent: Descent, context: Context) -> PyTree:
     """The parameters after the gradient loop, or from a cache that has seen the same loop."""
     run = functools.partial(loop.fit, *descent, context)
     if not context.cache:

@@ -72,7 +72,7 @@ def test_cpps_loss_leaves_the_own_class_out_of_the_denominator():
 def test_an_experts_head_starts_at_the_class_means():
     features, labels = np.random.default_rng(0).standard_normal((6, 4), np.float32), np.array([7, 9, 7, 9, 9, 8])
     criterion, present = criteria.FromMeans(scale=3.0), np.arange(8) < 3
-    directions = criterion.started(criterion.init(None, 4, 8), features, labels)
+    directions = criterion.start(criterion.init(None, 4, 8), features.__getitem__, labels)
     ours = criterion(
         directions, criteria.TaskClasses(present, None, None), criteria.Labelled(features, labels - 7, None), None
     )
