@@ -1,4 +1,4 @@
-"""Columns of a linear head for classes that came alone, and so gave cross-entropy nothing to learn."""
+"""Fits a linear head's column for a class that was alone in its task, where cross-entropy had no gradient."""
 
 import numpy as np
 from jaxtyping import Float, Int

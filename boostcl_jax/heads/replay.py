@@ -29,40 +29,29 @@ class Gaussians(NamedTuple):
 class Replay(Protocol):
     """How a linear head summarises its classes, and is trained on samples of those summaries."""
 
-    @property
-    def epochs(self) -> int:
-        """The passes over the planned samples."""
-
-    @property
-    def samples(self) -> int:
-        """The batch size."""
-
-    @property
-    def rate(self) -> float:
-        """The learning rate."""
-
-    @property
-    def temperature(self) -> float:
-        """If not 0, logits are divided by this times their mean norm by task."""
-
-    @property
-    def lasting(self) -> bool:
-        """Whether the next task's training starts from the aligned head."""
+    epochs: int  # the passes over the planned samples
+    samples: int  # the batch size
+    rate: float  # the learning rate
+    temperature: float  # if not 0, logits are divided by this times their mean norm by task
+    lasting: bool  # whether the next task's training starts from the aligned head
 
     def summarise(self, features: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]) -> Gaussians:
         """Returns the Gaussians that are kept of a task's features."""
+        ...
 
     def plan(
         self, rng: np.random.Generator, gaussians: Gaussians, owners: Int[np.ndarray, " classes"]
     ) -> tuple[Gaussians, Int[np.ndarray, " n"]]:
         """Returns the Gaussians to draw from, and which one gives each of an epoch's samples."""
+        ...
 
     def size(self, dim: int) -> int:
         """Returns how many numbers are stored for a class."""
+        ...
 
 
 @dataclass(frozen=True)
-class ClusterReplay:
+class ClusterReplay(Replay):
     """HiDe-Prompt's `Replay` (Wang et al., 2023): diagonal Gaussians of at most `count` k-means clusters a class.
 
     All clusters are equally likely, and an epoch has as many steps as there are old classes.
@@ -92,7 +81,7 @@ class ClusterReplay:
 
 
 @dataclass(frozen=True)
-class CovarianceReplay:
+class CovarianceReplay(Replay):
     """SLCA's `Replay` (Zhang et al., 2023): a full Gaussian a class. Older tasks' means shrink by up to a tenth."""
 
     epochs: int = 5

@@ -1,4 +1,7 @@
-"""What a method is made of: stages, which learn, and a policy, which asks them about an image."""
+"""What a method is made of: stages, which learn, and a policy, which asks them about an image.
+
+A pass is one run of an encoder over an image, under the prompt or expert of one task.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace

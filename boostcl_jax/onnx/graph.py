@@ -63,7 +63,8 @@ class Graph:
     def several(self, outputs: int, operator: str, *inputs: Operand, **attributes: Any) -> list[str]:
         """Adds a node, and returns the names of its outputs."""
         names = [self.name(operand) for operand in inputs]
-        if (key := repr((operator, names, attributes))) not in self._made:
+        key = repr((operator, names, attributes))
+        if key not in self._made:
             self._made[key] = made = [self.fresh(operator) for _ in range(outputs)]
             self._nodes.append(helper.make_node(operator, names, made, made[0], **attributes))
         return self._made[key]
@@ -81,7 +82,8 @@ class Graph:
         array = np.array(operand, np.int64) if isinstance(operand, list) else np.asarray(operand, order="C")
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
         digest.update(array.data)
-        self._constants[name := f"constant_{digest.hexdigest()[:24]}"] = array
+        name = f"constant_{digest.hexdigest()[:24]}"
+        self._constants[name] = array
         return name
 
     def body(self, inputs: Mapping[str, Any], outputs: Sequence[tuple[Operand, Any]]) -> onnx.GraphProto:
@@ -97,7 +99,8 @@ class Graph:
         model = helper.make_model(self._proto(inputs, outputs), opset_imports=versions, ir_version=9)
         model.producer_name, model.producer_version = "boostcl_jax", __version__
         helper.set_model_props(model, dict(metadata))
-        if (size := sum(array.nbytes for array in self._constants.values())) > LARGEST:
+        size = sum(array.nbytes for array in self._constants.values())
+        if size > LARGEST:
             raise Untranslatable(
                 f"The weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2. "
                 "Use int8, a smaller backbone, or a head with fewer or narrower views."

@@ -88,7 +88,8 @@ def choose(problem: Problem, weights: Float[np.ndarray, " n"], *, least: float, 
     present, labels = np.unique(problem.labels, return_inverse=True)
     alone = dataclasses.replace(problem, labels=labels, classes=len(present))
     fit, rest = (select_rows(alone, weights, rows) for rows in split(len(labels), seed))
-    predict = (_fit_dual if max(len(fit.problem.labels), fit.tiling.rows) < problem.width else _fit_primal)(fit, rest)
+    fewer_samples = max(len(fit.problem.labels), fit.tiling.rows) < problem.width
+    predict = _fit_dual(fit, rest) if fewer_samples else _fit_primal(fit, rest)
     # Features on a very large scale push the floor past the grid; it then goes on in steps of ten.
     grid = gain**2 * GRID
     grid = np.append(grid, grid[-1] * 10.0 ** np.arange(1, np.log10(max(least, 1) / grid[-1]) + 4))
