@@ -41,7 +41,7 @@ def site(tmp_path_factory):
         patch.syspath_prepend(folder)
         patch.syspath_prepend(EXAMPLE)
         yield folder
-    registry._plugin.cache_clear()
+    registry._load_plugin.cache_clear()
 
 
 TestMyMethod = runpy.run_path(str(EXAMPLE / "tests" / "test_my_method.py"))["TestMyMethod"]
