@@ -20,6 +20,8 @@ setup(
     package_data={"boostcl_jax": ["py.typed"]},
     entry_points={"console_scripts": ["boostcl = boostcl_jax.cli.main:run"]},
     install_requires=[
+        "absl-py",
+        "diskcache>=5.6",
         "etils[epath]",
         "filelock",
         "flatbuffers",  # with which JAX stores a traced program
@@ -32,6 +34,7 @@ setup(
         "jaxtyping",
         "matplotlib",
         "ml-collections>=1.1",
+        "msgspec>=0.18",
         "numpy>=2",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",

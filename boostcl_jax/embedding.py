@@ -53,5 +53,6 @@ def embed(
     if not isinstance(image_size, numbers.Integral):
         raise UserError(f"image_size is {image_size!r}. Images are cut square, so pass one whole number, such as 224.")
     images, name = list(several(images)), os.fspath(backbone)
-    loaded = (load_backbone if files.is_local(name) else _load_published)(name, image_size, normalize, dtype, revision)
-    return Encoder(loaded, Frozen())(None, images, np.arange(len(images)), np.zeros(len(images), np.int32), Context())
+    load = load_backbone if files.is_local(name) else _load_published
+    encoder = Encoder(load(name, image_size, normalize, dtype, revision), Frozen())
+    return encoder(None, images, np.arange(len(images)), np.zeros(len(images), np.int32), Context())

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -39,11 +40,13 @@ class Model:
         method: Its parts.
         state: What they have learned.
         record: Its config, classes and history.
+        stored_config: The config as it was read from disk, before newer keys or any changes.
     """
 
     method: methods.Method
     state: learner.State
     record: Record
+    stored_config: dict[str, Any] | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -94,19 +97,25 @@ def load(
     store = Store(path)
     record, stored = export.read(store)
     given = {"backbone.name": backbone, "first_backbone.name": first_backbone, "backbone.dtype": dtype}
-    settings = config.resolved(
-        settings_of(record), _bundled(store) | {key: value for key, value in given.items() if value}
-    )
+    overrides = _find_bundles(store) | {key: value for key, value in given.items() if value}
+    settings = config.resolved(settings_of(record), overrides)
     return restore(store, record, create(settings, earlier=record), stored)
 
 
 def settings_of(record: Record) -> ConfigDict:
     """Returns a stored model's config. If its method is not installed, the error names the package to install."""
-    if record.package and (method := record.config["method"]) not in methods.names():
+    method = record.config["method"]
+    if record.package and method not in methods.names():
         raise UserError(
             f"The model's method, {method}, comes with the package {record.package}. Install that to use the model."
         )
     return config.from_dict(record.config)
+
+
+def newer_keys(record: Record) -> list[str]:
+    """Returns the config keys that came, or whose default changed, after a stored model was begun."""
+    missing = config.flatten(settings_of(record)).keys() - config.flatten(record.config).keys()
+    return sorted({*record.newer_keys, *missing})
 
 
 def create(settings: ConfigDict, hosts: Hosts = ALONE, earlier: Record | None = None) -> Model:
@@ -116,8 +125,8 @@ def create(settings: ConfigDict, hosts: Hosts = ALONE, earlier: Record | None = 
     """
     if settings.backbone.dtype == "auto":
         settings = config.updated(copy.deepcopy(settings), {"backbone.dtype": fastest_dtype(hosts)})
-    method = methods.build(_pinned(settings, earlier) if earlier else settings, hosts)
-    if earlier and earlier.arithmetic == ["bfloat16"]:
+    method = methods.build(_pin_revisions(settings, earlier) if earlier else settings, hosts)
+    if earlier and earlier.rounded_sums:
         method = replace(method, rounded_sums=True)
     backbones = {name: encoder.backbone for name, encoder in method.encoders.items()}
     record = Record(
@@ -137,7 +146,7 @@ def restore(store: Store, record: Record, blank: Model, stored: arrays.Arrays | 
     `stored` are the store's arrays, if they have been read already.
     """
     _check_backbones(blank, record, store)
-    stored = export.state_of(store, record) if stored is None else stored
+    stored = export.read_state(store, record) if stored is None else stored
     if store.is_export():
         unlearned = arrays.flatten(blank.state)
         stored = stored | {name: array for name, array in unlearned.items() if not arrays.for_prediction(name)}
@@ -152,26 +161,32 @@ def restore(store: Store, record: Record, blank: Model, stored: arrays.Arrays | 
         raise DamagedModel(store.path, f"it lacks the array {error}") from error
     if len(state.owners) != len(record.classes):
         raise DamagedModel(store.path, "its arrays and its class names do not belong together")
-    found = {name: getattr(blank.record, name) for name in ("config", "descriptions", "revisions")}
-    return Model(blank.method, state, replace(record, **found))
+    updated = replace(
+        record,
+        config=blank.record.config,
+        descriptions=blank.record.descriptions,
+        revisions=blank.record.revisions,
+        newer_keys=newer_keys(record),
+    )
+    return Model(blank.method, state, updated, record.config)
 
 
 def bundle_backbones(model: Model, folder: Path) -> None:
     """Writes the model's backbones into an export's folder, where `load` finds them before any other."""
-    settings = _pinned(settings_of(model.record), model.record)
+    settings = _pin_revisions(settings_of(model.record), model.record)
     for section in _SECTIONS if len(model.method.encoders) > 1 else _SECTIONS[:1]:
         if name := settings[section].name:
             pretrained = files.read(name, settings[section].revision, settings.backbone.legacy)
             bundles.write(folder / f"{section}{bundles.SUFFIX}", pretrained)
 
 
-def _bundled(store: Store) -> dict[str, str]:
+def _find_bundles(store: Store) -> dict[str, str]:
     found = {f"{section}.name": store.path / f"{section}{bundles.SUFFIX}" for section in _SECTIONS}
     return {key: str(file) for key, file in found.items() if file.exists()}
 
 
-def _pinned(settings: ConfigDict, earlier: Record) -> ConfigDict:
-    """A copy of `settings` in which each backbone that it names as the record does is at the recorded commit."""
+def _pin_revisions(settings: ConfigDict, earlier: Record) -> ConfigDict:
+    """Returns a copy of `settings` in which each backbone that the record names too is at the recorded hub commit."""
     pinned, now, then = copy.deepcopy(settings), config.flatten(settings), config.flatten(earlier.config)
     for name, commit in earlier.revisions.items():
         section = "backbone" if name == "main" or not settings.first_backbone.name else "first_backbone"
@@ -188,12 +203,14 @@ def _check_backbones(blank: Model, record: Record, store: Store) -> None:
                 f"(SHA-256 {record.backbones.get(name, '')[:12]}). Point it at the original backbone."
             )
         mend = "Put the backbone's own config files beside its weights."
-        if not np.allclose(now := blank.record.normalisations[name], then := record.normalisations[name]):
+        now, then = blank.record.normalisations[name], record.normalisations[name]
+        if not np.allclose(now, then):
             raise UserError(
                 f"{encoder.backbone.name} normalises pixels by {now}, but {store.path} learned with {then}. {mend}"
             )
         found = blank.record.descriptions[name]
-        if (wanted := record.descriptions.get(name, found)) != found:
+        wanted = record.descriptions.get(name, found)
+        if wanted != found:
             keys = sorted(key for key in found | wanted if found.get(key) != wanted.get(key))
             changes = "; ".join(f"{key} is {found.get(key)!r}, not {wanted.get(key)!r}" for key in keys)
             raise UserError(

@@ -8,6 +8,8 @@ import resource
 import signal
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import jax
@@ -17,13 +19,11 @@ from boostcl_jax.cli import main
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime import process
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.storage import array_files, store
+from boostcl_jax.storage import array_files, generation, store
 from boostcl_jax.workflows import train as benchmark
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["boostcl_jax.cli.train", "boostcl_jax.cli.learn", "boostcl_jax.storage.checkpointer", "sklearn.cluster"]
-)
+FORKS.set_forkserver_preload(["boostcl_jax.cli.train", "boostcl_jax.cli.learn", "orbax.checkpoint", "sklearn.cluster"])
 
 
 class Child(FORKS.Process):
@@ -78,6 +78,23 @@ def die_in_mid_write():
     sys.addaudithook(watch)
 
 
+def press_ctrl_c_again_and_again_in_a_commit():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
+    write = generation.write
+
+    def impatiently(*given):
+        for _ in range(3):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.1)
+        write(*given)
+
+    generation.write = impatiently
+
+
+def refuse_to_train():
+    loop.fit = lambda *_: sys.exit("It trained again.")
+
+
 def fill_the_disk():
     sys.dont_write_bytecode = True  # neither cache may be left with cut entries
     jax.config.update("jax_enable_compilation_cache", False)
@@ -85,14 +102,14 @@ def fill_the_disk():
 
 
 def lose_the_second_hosts_disk_in_task_2():
-    write = array_files.write
+    write = array_files.write_archive
 
     def failing(folder, arrays):
         if jax.process_index() == 1 and "task-0002" in os.fspath(folder):
             raise OSError(errno.ENOSPC, "No space left on device")
         write(folder, arrays)
 
-    array_files.write = failing
+    array_files.write_archive = failing
 
 
 def count_cache_hits(folder, coordinator, processes, index):

@@ -1,7 +1,7 @@
 """What a benchmark run will do: its config, its workdir, its data and its steps. `train` and `doctor` both ask."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ def planned(
     config: str | os.PathLike[str] | ConfigDict, workdir: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
 ) -> tuple[ConfigDict, str | os.PathLike[str]]:
     """Returns the resolved config and the workdir that these arguments of `train` stand for."""
-    settings = _resolved(config, overrides)
+    settings = _resolve_config(config, overrides)
     workdir = workdir or default_workdir(config, settings.method)
     if "data.source" not in overrides:
         store = Store(workdir)
@@ -31,7 +31,7 @@ def planned(
 
 def default_workdir(config: str | os.PathLike[str] | ConfigDict, method: str) -> str:
     """Returns runs/CONFIG-METHOD."""
-    name = "config" if isinstance(config, ConfigDict | Mapping) else Path(_name_and_method(config)[0]).stem
+    name = "config" if isinstance(config, ConfigDict | Mapping) else Path(_split_name_and_method(config)[0]).stem
     return f"runs/{name}-{method}"
 
 
@@ -48,7 +48,7 @@ def steps_of(benchmark: Benchmark, method: str) -> list[list[Task]]:
     return [benchmark.tasks] if methods.recipe(method).all_at_once else [[task] for task in benchmark.tasks]
 
 
-def check_same_config(store: Store, settings: ConfigDict) -> Record | None:
+def check_same_config(store: Store, settings: ConfigDict, overridden: Collection[str] = ()) -> Record | None:
     """Returns the record of the run that the workdir holds, if any, and refuses a run with another config."""
     if not store.current():
         return None
@@ -58,42 +58,38 @@ def check_same_config(store: Store, settings: ConfigDict) -> Record | None:
             f"{store.path} holds a model that `learn` has added to, or a corrected one. Choose another --workdir."
         )
     stored = config.resolved(model.settings_of(record), {})
-    if changed := config.differences(stored, settings, ignore=(*keys.OPERATIONAL, *as_begun(record, settings))):
+    changed = config.differences(stored, settings, ignore=(*keys.OPERATIONAL, *as_begun(record, settings, overridden)))
+    if changed:
         raise UserError(
             f"{store.path} holds a run with another config: {'; '.join(changed)}. Choose another --workdir."
         )
     return record
 
 
-def as_begun(record: Record, settings: ConfigDict) -> dict[str, Any]:
-    """Returns the values that a run keeps, although the `settings` that resume it say otherwise.
+def as_begun(record: Record, settings: ConfigDict, overridden: Collection[str] = ()) -> dict[str, Any]:
+    """Returns the values that a run keeps, whatever the `settings` that resume it say.
 
-    It reads its backbone as it began to, and in the arithmetic that "auto" came to. A run of an earlier release is
-    not touched by the defaults that have come since.
+    They are those of the keys that came, or whose default changed, after it began, unless the user has `overridden`
+    them. It also keeps the dtype that "auto" came to.
     """
-    stored, kept = model.settings_of(record), ["backbone.legacy"]
+    kept = [key for key in model.newer_keys(record) if key not in overridden]
     if settings.backbone.dtype == "auto":
         kept.append("backbone.dtype")
-    if stored.backbone.legacy:
-        kept.append("head.procedure")
-    is_default = settings.train.patch_dropout == config.defaults(settings.method).train.patch_dropout
-    if is_default and "patch_dropout" not in record.config["train"]:
-        kept.append("train.patch_dropout")
+    stored = model.settings_of(record)
     return {key: stored[key] for key in kept}
 
 
-def _resolved(given: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+def _resolve_config(given: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     if not isinstance(given, str | os.PathLike | ConfigDict | Mapping):
         raise UserError(f"The config is {given!r}. Pass a shipped one's name, a Python file or a ConfigDict.")
     if "method" in overrides:
-        name = "CONFIG" if isinstance(given, ConfigDict | Mapping) else _name_and_method(given)[0]
+        name = "CONFIG" if isinstance(given, ConfigDict | Mapping) else _split_name_and_method(given)[0]
         raise UserError(f"The method goes after the config's name: --config {name}:{overrides['method']}.")
-    loaded = (
-        config.completed(given) if isinstance(given, ConfigDict | Mapping) else config.load(*_name_and_method(given))
-    )
-    return config.resolved(loaded, overrides)
+    if isinstance(given, ConfigDict | Mapping):
+        return config.resolved(config.completed(given), overrides)
+    return config.resolved(config.load(*_split_name_and_method(given)), overrides)
 
 
-def _name_and_method(given: str | os.PathLike[str]) -> tuple[str, str]:
+def _split_name_and_method(given: str | os.PathLike[str]) -> tuple[str, str]:
     name, _, method = os.fspath(given).rpartition(":")
     return (name, method) if name and not method.endswith(".py") else (os.fspath(given), "")

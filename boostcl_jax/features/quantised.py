@@ -15,21 +15,20 @@ from boostcl_jax.onnx import Untranslatable
 from boostcl_jax.onnx.sessions import Program
 from boostcl_jax.runtime.arrays import PyTree
 from boostcl_jax.storage import program_cache
-from boostcl_jax.storage.cache import digest
 
 logger = logging.getLogger(__name__)
 
-HELD = 2**30  # bytes of programs for one backbone, beyond which the one that was used longest ago goes
+MEMORY_LIMIT = 2**30  # bytes of programs for one backbone, beyond which the one that was used longest ago goes
 
 
-class _Built(NamedTuple):
+class _HeldProgram(NamedTuple):
     signature: tuple  # the adapter, the taps, and the shapes of all arrays
     merged: list[np.ndarray]  # the state that is part of the program's weights
     program: Program | None
     size: int
 
 
-_built = weakref.WeakKeyDictionary[Backbone, tuple[_Built, ...]]()
+_held_programs = weakref.WeakKeyDictionary[Backbone, tuple[_HeldProgram, ...]]()
 
 
 def encode(
@@ -37,35 +36,40 @@ def encode(
 ) -> Float[np.ndarray, "n dim"] | None:
     """Returns the features of the first `count` inputs, or None if the adapter has no translation."""
     state = jax.tree.map(np.asarray, state)
+    # A state of prompts is fed to each call. One that changes the weights is merged into them, and so into the program.
     merged, fed = (None, state) if _takes_state_as_input(adapter) else (state, None)
     calls = [(fed, jax.tree.map(lambda array, row=row: array[row : row + 1], inputs)) for row in range(count)]
-    if (program := _program(backbone, taps, adapter, merged, calls[0])) is None:
+    program = _find_or_build_program(backbone, taps, adapter, merged, calls[0])
+    if program is None:
         return None
-    return np.concatenate(program([_named(call) for call in calls]))
+    return np.concatenate(program([_name_inputs(call) for call in calls]))
 
 
-def _program(
+def _find_or_build_program(
     backbone: Backbone, taps: tuple[Tap, ...], adapter: Adapter, merged: PyTree, call: PyTree
 ) -> Program | None:
     leaves, structure = jax.tree.flatten((merged, call))
-    signature, arrays = (adapter, taps, structure, [np.shape(leaf) for leaf in leaves]), jax.tree.leaves(merged)
-    held = _built.get(backbone, ())
+    signature = adapter, taps, structure, [np.shape(leaf) for leaf in leaves]
+    arrays = jax.tree.leaves(merged)
+    held = _held_programs.get(backbone, ())
     matches = (old for old in held if old.signature == signature and all(map(np.array_equal, old.merged, arrays)))
-    if (found := next(matches, None)) is None:
+    found = next(matches, None)
+    if found is None:
         try:
-            program = Program(model := _model(backbone, taps, adapter, merged, call, signature))
+            model = _translate(backbone, taps, adapter, merged, call, signature)
+            program = Program(model)
         except Untranslatable as error:
             logger.warning("int8 does not apply to %s, which runs in float32. %s", type(adapter).__name__, error)
             program, model = None, b""
         size = len(model) + sum(array.nbytes for array in arrays)
-        found = _Built(signature, [array.copy() for array in arrays], program, size)
+        found = _HeldProgram(signature, [array.copy() for array in arrays], program, size)
     others = [old for old in held if old is not found]
-    room = np.cumsum([old.size for old in others]) <= HELD
-    _built[backbone] = (found, *others[: room.sum()])
+    fits = np.cumsum([old.size for old in others]) <= MEMORY_LIMIT
+    _held_programs[backbone] = (found, *others[: fits.sum()])
     return found.program
 
 
-def _model(
+def _translate(
     backbone: Backbone, taps: tuple[Tap, ...], adapter: Adapter, merged: PyTree, call: PyTree, signature: tuple
 ) -> bytes:
     vit, as_input = backbone.vit.clone(taps=taps), _takes_state_as_input(adapter)
@@ -81,7 +85,7 @@ def _model(
         return translate(features, (backbone.params, merged), call, int8=True)
 
     if as_input and program_cache.is_ours(adapter):
-        return program_cache.cached("int8", digest([backbone.identity, repr(signature)]).hex(), build)
+        return program_cache.cached("int8", [backbone.identity, repr(signature)], build)
     return build()
 
 
@@ -89,6 +93,6 @@ def _takes_state_as_input(adapter: Adapter) -> bool:
     return getattr(adapter, "keeps_weights", False)  # an adapter need not inherit from the protocol
 
 
-def _named(call: PyTree) -> dict[str, np.ndarray]:
+def _name_inputs(call: PyTree) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves(call)
     return {str(number): np.asarray(leaf, jax.dtypes.result_type(leaf)) for number, leaf in enumerate(leaves)}

@@ -3,13 +3,13 @@
 import contextlib
 import logging
 import os
-from pathlib import Path
 
 import jax
 import numpy as np
 from etils import epath
 from jax.experimental.compilation_cache import compilation_cache
 
+from boostcl_jax.runtime.filesystems import cache_folder
 from boostcl_jax.runtime.hosts import Hosts
 
 logger = logging.getLogger(__name__)
@@ -20,8 +20,7 @@ def configure(enabled: bool) -> None:
     if not enabled:
         jax.config.update("jax_enable_compilation_cache", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boostcl_jax" / "xla"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
     if "://" in jax.config.values["jax_compilation_cache_dir"]:
         # JAX would take gs://BUCKET for a local folder gs:/BUCKET, and keep a GPU's tuning there, on process 0 alone.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
@@ -41,9 +40,9 @@ def keep_if_shared(hosts: Hosts) -> None:
     that miss the cache would wait for ever for one that hits it. JAX 0.10 puts the folder's path in each key.
     """
     folder = jax.config.values["jax_compilation_cache_dir"] if is_on() else None
-    _switch(False)  # the programs that carry the answers must not come from it
-    if _all_see(folder, hosts):
-        _switch(True)
+    _set_enabled(False)  # the programs that carry the answers must not come from it
+    if _is_shared(folder, hosts):
+        _set_enabled(True)
     elif folder and hosts.leads:
         logger.warning(
             "The hosts do not all see %s, so compiled programs are not kept. "
@@ -52,13 +51,13 @@ def keep_if_shared(hosts: Hosts) -> None:
         )
 
 
-def _switch(enabled: bool) -> None:
+def _set_enabled(enabled: bool) -> None:
     jax.config.update("jax_enable_compilation_cache", enabled)
     compilation_cache.reset_cache()  # JAX reads the setting only once
 
 
-def _all_see(folder: str | None, hosts: Hosts) -> bool:
-    """Whether every host can read a file that the leader leaves in the folder."""
+def _is_shared(folder: str | None, hosts: Hosts) -> bool:
+    """Returns whether every host can read a file that the leader leaves in the folder."""
     token = hosts.broadcast(np.frombuffer(os.urandom(16), np.uint8))
     note, found = epath.Path(folder or "") / f".shared-{token.astype(np.uint8).tobytes().hex()}", False
     with contextlib.suppress(Exception):  # a bucket's errors have no common kind, and its package may be missing

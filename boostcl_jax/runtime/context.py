@@ -47,13 +47,13 @@ class Cache(Protocol):
     """Finished work that several runs share."""
 
     def tree(self, inputs: Iterable[PyTree], like: PyTree, compute: Callable[[], PyTree]) -> PyTree:
-        """Returns what `compute` gives for these inputs: a tree with the structure of `like`."""
+        """Returns what `compute` gives for these inputs: a tree shaped as `like`. Every host must call it."""
 
     def rows(self, constants: Iterable[PyTree], compute: ByRow) -> ByRow:
         """Returns `compute`, made to skip the rows that it has had before."""
 
 
-def _in_memory() -> Callable[[str], Ledger]:
+def _make_ledgers_in_memory() -> Callable[[str], Ledger]:
     return defaultdict[str, dict[int, Moments]](dict).__getitem__
 
 
@@ -71,6 +71,6 @@ class Context:
 
     hosts: Hosts = ALONE
     monitor: Monitor = field(default_factory=Monitor)
-    ledger: Callable[[str], Ledger] = field(default_factory=_in_memory)
+    ledger: Callable[[str], Ledger] = field(default_factory=_make_ledgers_in_memory)
     progress: Progress | None = None
     cache: Cache | None = None

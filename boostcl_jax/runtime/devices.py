@@ -1,5 +1,6 @@
 """This host's devices, and how a batch is cut for them."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ AXIS = "devices"
 CPU_TOKENS = 520  # a core trains fastest on about this many at once, whose activations stay in its cache
 CPU_PASS_TOKENS = 1040  # without gradients there are fewer activations, and more rows repay the reading of the weights
 ACCELERATOR_TOKENS = 16_384
+LARGEST_MICRO_BATCH = 128
+CPU_PASS_STEPS = 4  # micro-batches in one call of a pass without gradients
 MICRO_BATCH_COST = 0.5  # what a micro-batch costs a CPU beside its images, in images
 AMPERE = 8  # the compute capability from which NVIDIA's GPUs have bfloat16
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -56,14 +59,8 @@ def has_bfloat16() -> bool:
     """Returns whether this host's devices have instructions for products in bfloat16, which beat float32's."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
-        return "avx512_bf16" in cpu_features()
+        return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text().split()
     return not is_cuda(device) or float(device.compute_capability) >= AMPERE
-
-
-def cpu_features() -> list[str]:
-    """Returns the names of this CPU's instruction sets, as Linux has them. Other systems give none."""
-    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
-    return next((line.partition(":")[2].split() for line in lines if line.startswith(("flags", "Features"))), [])
 
 
 def is_cuda(device: jax.Device) -> bool:
@@ -72,14 +69,15 @@ def is_cuda(device: jax.Device) -> bool:
 
 
 def micro_batch(tokens: int, cpu_tokens: int = CPU_TOKENS) -> int:
-    """A good number of images of this many tokens for one device to hold at once."""
-    return min(max((cpu_tokens if on_cpu() else ACCELERATOR_TOKENS) // tokens, 1), 128)
+    """Returns a good number of images of this many tokens for one device to hold at once."""
+    return min(max((cpu_tokens if on_cpu() else ACCELERATOR_TOKENS) // tokens, 1), LARGEST_MICRO_BATCH)
 
 
 def training_layout(batch_size: int, most: int) -> Layout:
-    """The cheapest way, padding included, to spread a global batch over all devices, up to `most` images at a time."""
-    share = -(-batch_size // jax.device_count())
-    layouts = [Layout(jax.local_device_count(), -(-share // micro), micro) for micro in range(min(most, share), 0, -1)]
+    """Returns the cheapest way to spread a global batch over all devices, in micro-batches up to `most`."""
+    share = math.ceil(batch_size / jax.device_count())
+    sizes = range(min(most, share), 0, -1)
+    layouts = [Layout(jax.local_device_count(), math.ceil(share / micro), micro) for micro in sizes]
     if on_cpu():
         return min(layouts, key=lambda layout: layout.steps * (layout.micro + MICRO_BATCH_COST))
     return min(layouts)  # the fewest steps, and of those the least padding
@@ -89,7 +87,7 @@ def inference_layout(tokens: int) -> Layout:
     """Returns the layout of one forward pass over images of this many tokens."""
     most = micro_batch(tokens, CPU_PASS_TOKENS)
     if on_cpu():  # a power of two, so that the batches that people ask for need no padding
-        return Layout(jax.local_device_count(), 4, 2 ** (most.bit_length() - 1))
+        return Layout(jax.local_device_count(), CPU_PASS_STEPS, 2 ** (most.bit_length() - 1))
     return Layout(jax.local_device_count(), 1, most)
 
 
@@ -99,7 +97,7 @@ def describe() -> dict[str, str | int]:
 
 
 def host_memory() -> int:
-    """This machine's bytes, or its container's or its SLURM job's if that has fewer."""
+    """Returns this machine's bytes, or its container's or its SLURM job's if that has fewer."""
     own = Path(_OWN_CGROUP.read_text().partition("0::/")[2].strip() if _OWN_CGROUP.exists() else "")
     files = (_CGROUPS / group / "memory.max" for group in (own, *own.parents))
     limits = (file.read_text().strip() for file in files if file.exists())
@@ -107,11 +105,11 @@ def host_memory() -> int:
 
 
 def device_memory() -> int:
-    """The bytes that one local device can hold. CPU devices share the host's."""
+    """Returns the bytes that one local device can hold. CPU devices share the host's."""
     stats = jax.local_devices()[0].memory_stats() or {}
     return stats.get("bytes_limit") or host_memory() // jax.local_device_count()
 
 
 def total_memory() -> int:
-    """The bytes of this host and of its accelerators."""
+    """Returns the bytes of this host and of its accelerators."""
     return host_memory() + (0 if on_cpu() else jax.local_device_count() * device_memory())

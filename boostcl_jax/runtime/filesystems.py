@@ -1,4 +1,12 @@
-"""Process-wide settings of the library that reaches buckets. They need no JAX, as a report needs none."""
+"""Where caches lie, and how buckets are reached. It needs no JAX, as a report needs none."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder(name: str) -> Path:
+    """Returns the folder of one of this package's caches. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boostcl_jax" / name
 
 
 def configure_buckets() -> None:

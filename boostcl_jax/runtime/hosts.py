@@ -1,6 +1,7 @@
 """The few things that the hosts of one run tell each other. On one host they cost nothing."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from boostcl_jax.runtime.arrays import padded
 
 Tree = TypeVar("Tree")
 
-SHORT, LONG = 2**16, 2**20  # the bytes of a message
+SHORT_MESSAGE, LONG_MESSAGE = 2**16, 2**20  # bytes
 
 
 @dataclass(frozen=True)
@@ -35,29 +36,29 @@ class Hosts:
 
     @property
     def share_of(self) -> slice:
-        """This host's part of any sequence."""
+        """The slice that takes this host's share of a sequence: every `count`-th entry."""
         return slice(self.index, None, self.count)
 
     def broadcast(self, tree: Tree, source: int = 0) -> Tree:
-        """The source's arrays. The other hosts pass placeholders of the same shapes and types."""
+        """Returns the source's arrays. The other hosts pass placeholders of the same shapes and types."""
         if self.count == 1:
             return tree
         send = functools.partial(multihost_utils.broadcast_one_to_all, is_source=self.index == source)
-        return jax.tree.map(functools.partial(_in_messages, send), tree)
+        return jax.tree.map(functools.partial(_send_in_messages, send), tree)
 
     def gather(self, array: Any) -> np.ndarray:
-        """Every host's array, stacked in host order."""
+        """Returns every host's array, stacked in host order."""
         if self.count == 1:
             return np.asarray(array)[None]
-        return _in_messages(multihost_utils.process_allgather, array)
+        return _send_in_messages(multihost_utils.process_allgather, array)
 
     def gather_shares(self, rows: np.ndarray, total: int) -> np.ndarray:
-        """All `total` rows in order, from each host's rows for its `share_of` them."""
-        shares = self.gather(padded(rows, -(-total // self.count)))
+        """Returns all `total` rows in order, from each host's rows for its `share_of` them."""
+        shares = self.gather(padded(rows, math.ceil(total / self.count)))
         return shares.swapaxes(0, 1).reshape(-1, *rows.shape[1:])[:total]
 
     def wait(self, name: str) -> None:
-        """Return when every host has got this far."""
+        """Returns when every host has got this far."""
         if self.count > 1:
             multihost_utils.sync_global_devices(name)
 
@@ -65,11 +66,11 @@ class Hosts:
 ALONE = Hosts()
 
 
-def _in_messages(send: Callable[[np.ndarray], np.ndarray], given: Any) -> np.ndarray:
+def _send_in_messages(send: Callable[[np.ndarray], np.ndarray], given: Any) -> np.ndarray:
     """Sends an array's bytes in messages of two sizes. A collective is compiled anew for every shape and type."""
     array = np.asarray(given)
     array = np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype))  # a placeholder may be of 64 bits
-    size = SHORT if array.nbytes <= SHORT else LONG
+    size = SHORT_MESSAGE if array.nbytes <= SHORT_MESSAGE else LONG_MESSAGE
     raw = array.ravel().view(np.uint8)
     messages = (padded(raw[start : start + size], size).view(np.uint32) for start in range(0, len(raw) or 1, size))
     received = np.concatenate([send(message).view(np.uint8) for message in messages], axis=-1)[..., : len(raw)]

@@ -28,7 +28,7 @@ class Monitor:
         self.notify({"step": step, name: value})
 
     def bar(self, name: str, total: int | None) -> tqdm:
-        """A bar that vanishes on a terminal, and is redrawn rarely when it goes to a log file."""
+        """Returns a bar that vanishes on a terminal, and is redrawn rarely when it goes to a log file."""
         terminal = sys.stderr.isatty()
         return tqdm(
             desc=f"{self.heading} {name}".strip(),

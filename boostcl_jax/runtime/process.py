@@ -15,13 +15,12 @@ MOST_CPU_DEVICES = 4  # each holds a copy of the weights and takes a share of ev
 
 
 def configure(cached: bool = True) -> None:
-    """The settings of every command: a compilation cache, a CPU device per core, and a thrifty allocator."""
+    """Makes every command's settings: a compilation cache, a CPU device per core, and a thrifty allocator."""
     # Where TensorFlow is installed, as for TFDS, etils would import it to reach a bucket. It decides at its first path.
     os.environ.setdefault("EPATH_USE_TF", "0")
     compilation_cache.configure(cached)
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
-        "XLA_FLAGS", ""
-    ):
+    is_set_by_flag = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not is_set_by_flag:
         # XLA runs attention's batched products on one thread, so cores do more as devices of their own.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         jax.config.update("jax_num_cpu_devices", min(cores, MOST_CPU_DEVICES))
@@ -31,7 +30,7 @@ def configure(cached: bool = True) -> None:
 def join(
     coordinator: str | None, processes: int | None, process_id: int | None, timeout: int, *, cached: bool = True
 ) -> None:
-    """Become one host of several. Without a coordinator's address, JAX detects the cluster.
+    """Makes this process one host of several. Without a coordinator's address, JAX detects the cluster.
 
     A host that is silent for `timeout` seconds counts as dead, and the others stop. The hosts use their devices to
     agree on the compilation cache, so without `cached` they neither use it nor touch a device here.
@@ -66,7 +65,7 @@ def leads() -> bool:
 
 
 def _keep_freed_memory() -> None:
-    """Have glibc reuse large blocks instead of returning them to the kernel.
+    """Has glibc reuse large blocks instead of returning them to the kernel.
 
     XLA frees its scratch memory after every step, as NumPy does each view's Gram matrix. Faulting those
     pages in again takes about a sixth of a training step on a CPU.

@@ -1,4 +1,4 @@
-"""Named arrays as one Orbax checkpoint with checksums, written and read by a single host."""
+"""Folders of named arrays with their checksums, and JSON files. A single host writes or reads each."""
 
 import contextlib
 import json
@@ -23,12 +23,12 @@ _LISTING = "arrays.json"
 
 def flatten(tree: PyTree) -> Arrays:
     """Returns a pytree's leaves, each named by its path, as in `stages.main.head.weights`."""
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_dotted_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def unflatten(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     """Returns the template's structure, with the named arrays for leaves. Their shapes may have grown."""
-    return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], template)
+    return jax.tree.map_with_path(lambda path, _: arrays[_dotted_name(path)], template)
 
 
 def for_prediction(name: str) -> bool:
@@ -41,32 +41,36 @@ def checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).ravel().view(np.uint8).data)
 
 
-def save(folder: epath.Path, arrays: Arrays) -> None:
-    """Writes a checkpoint, in place of any that is there, with a listing of its arrays' types, shapes and checksums.
+def save(folder: epath.Path, arrays: Arrays, *, checkpoint: bool = False) -> None:
+    """Writes the arrays, in place of any that are there, and then a listing of their types, shapes and checksums.
+
+    Args:
+        folder: Where they go.
+        arrays: The arrays by name.
+        checkpoint: Whether they become an Orbax checkpoint, and not a NumPy archive.
 
     Raises:
         OSError: The disk is full, or the folder cannot be written.
     """
-    from boostcl_jax.storage.checkpointer import host_checkpointer  # Orbax is slow to import
-
     listing = {name: [array.dtype.str, array.shape, checksum(array)] for name, array in arrays.items()}
+    write = array_files.write_checkpoint if checkpoint else array_files.write_archive
     try:
-        with host_checkpointer() as checkpointer:
-            checkpointer.save(folder, arrays, force=True)
+        remove(folder)
+        write(folder, arrays)
         write_json(folder / _LISTING, listing)
     except OSError as error:
         raise OSError(f"Cannot write {folder}: {error.strerror or error}.") from error
 
 
 def load(folder: epath.Path) -> Arrays:
-    """Returns a checkpoint's arrays.
+    """Returns the arrays that `save` wrote. Empty ones come from the listing.
 
     Raises:
         DamagedModel: A file is missing or broken, or an array does not match its checksum.
     """
     listing = read_json(folder / _LISTING)
     try:
-        stored = array_files.read(folder)
+        stored = array_files.read(folder, [name for name, (_, shape, _) in listing.items() if all(shape)])
         arrays = {
             name: np.asarray(stored[name] if all(shape) else [], dtype).reshape(shape)
             for name, (dtype, shape, _) in listing.items()
@@ -82,7 +86,7 @@ def load(folder: epath.Path) -> Arrays:
 
 
 def sizes(folder: epath.Path) -> dict[str, int]:
-    """Returns the bytes of each array of a checkpoint, without reading them."""
+    """Returns the bytes of each array in a folder, without reading them."""
     listing = read_json(folder / _LISTING)
     return {name: np.dtype(dtype).itemsize * math.prod(shape) for name, (dtype, shape, _) in listing.items()}
 
@@ -90,7 +94,7 @@ def sizes(folder: epath.Path) -> dict[str, int]:
 def read_json(file: epath.Path) -> dict[str, Any]:
     """Returns the file's JSON object, and raises `DamagedModel` if it holds none."""
     try:
-        content = _parsed(file)
+        content = _parse_json(file)
     except (FileNotFoundError, ValueError) as error:
         raise DamagedModel(file, "the file is missing or is not JSON") from error
     if not isinstance(content, dict):
@@ -105,17 +109,11 @@ def write_json(file: epath.Path, content: Mapping[str, Any]) -> None:
         file.write_text(text)
         return
     draft = file.with_name(f".{file.name}.draft")
-    with open(draft, "w", encoding="ascii") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
+    draft.write_text(text)
+    array_files.sync(draft)
     os.replace(draft, file)
     with contextlib.suppress(OSError):  # not every file system can sync a folder
-        descriptor = os.open(file.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        array_files.sync(file.parent)
 
 
 def remove(folder: epath.Path) -> None:
@@ -124,12 +122,12 @@ def remove(folder: epath.Path) -> None:
         folder.rmtree()
 
 
-def _parsed(file: epath.Path) -> Any:
+def _parse_json(file: epath.Path) -> Any:
     if is_remote(file):  # reading takes one request for the size and one for the bytes, and a writer may come between
         with contextlib.suppress(FileNotFoundError, ValueError):
             return json.loads(file.read_bytes())
     return json.loads(file.read_bytes())
 
 
-def _name(path: Any) -> str:
+def _dotted_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")

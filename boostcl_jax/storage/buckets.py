@@ -15,7 +15,7 @@ from etils import epath
 from boostcl_jax.errors import UserError
 from boostcl_jax.runtime.filesystems import configure_buckets
 
-RENEWAL = 5.0  # seconds between a holder's signs of life; Cloud Storage allows an object one write a second
+RENEWAL = 5.0  # seconds between a holder's heartbeats; Cloud Storage allows an object one write a second
 MISSED_RENEWALS = 3  # after which its holder counts as dead
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,8 @@ def reached(url: str | os.PathLike[str]) -> epath.Path:
         UserError: The bucket does not exist or cannot be read, or the path cannot be told from a pattern.
     """
     scheme, _, place = os.fspath(url).partition("://")
-    if special := re.search(r"[*?\[\]#]", place):  # gcsfs would delete whatever matches
+    special = re.search(r"[*?\[\]#]", place)
+    if special:  # gcsfs would delete whatever matches
         raise UserError(f"In a bucket, {special[0]} marks a pattern or a version. Choose a path other than {url}.")
     configure_buckets()
     path, bucket = epath.Path(url), place.partition("/")[0]
@@ -38,8 +39,8 @@ def reached(url: str | os.PathLike[str]) -> epath.Path:
         raise UserError(f'{url} cannot be read: {error}. Install "boostcl_jax[gcs]" for gs:// paths.') from error
     except Exception as error:  # gcsfs, aiohttp and google-auth have no common error
         raise UserError(
-            f"{url} cannot be read: {_cause(error)}. Check the bucket's name, the network and your credentials, "
-            "which `gcloud auth application-default login` makes."
+            f"{url} cannot be read: {_describe_error(error)}. Check the bucket's name, the network and your "
+            "credentials, which `gcloud auth application-default login` makes."
         ) from error
     if not found:
         raise UserError(f"There is no bucket {bucket!r} for {url}. Check the name, or create the bucket.")
@@ -62,17 +63,18 @@ def lock(file: epath.Path) -> Iterator[None]:
         _renew(file)
     except Exception as error:
         raise UserError(
-            f"Cannot write to {file.parent}: {_cause(error)}. The account needs the role Storage Object User on the "
-            "bucket, and a VM needs an access scope that lets it write."
+            f"Cannot write to {file.parent}: {_describe_error(error)}. The account needs the role Storage Object "
+            "User on the bucket, and a VM needs an access scope that lets it write."
         ) from error
     released = threading.Event()
 
-    def keep() -> None:
+    def keep_renewing() -> None:
         while not released.wait(RENEWAL):
             with contextlib.suppress(Exception):  # an outage that lasts will stop the model's own writes
                 _renew(file)
 
-    (keeper := threading.Thread(target=keep, name="boostcl-lock", daemon=True)).start()
+    keeper = threading.Thread(target=keep_renewing, name="boostcl-lock", daemon=True)
+    keeper.start()
     try:
         yield
     finally:
@@ -83,14 +85,16 @@ def lock(file: epath.Path) -> Iterator[None]:
 
 
 def _is_renewed(file: epath.Path) -> bool:
-    if not (first := _sign_of_life(file)):  # a folder's own lock, copied here, is empty
+    first = _read_heartbeat(file)
+    if not first:  # a folder's own lock, copied here, is empty
         return False
     patience = MISSED_RENEWALS * RENEWAL
     logger.info("%s is locked. Waiting up to %.0f s to see whether its writer is alive.", file.parent, patience)
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         time.sleep(RENEWAL / 5)
-        if (latest := _sign_of_life(file)) != first:
+        latest = _read_heartbeat(file)
+        if latest != first:
             return bool(latest)
     return False
 
@@ -99,12 +103,12 @@ def _renew(file: epath.Path) -> None:
     file.write_bytes(uuid.uuid4().hex.encode())
 
 
-def _sign_of_life(file: epath.Path) -> bytes:
+def _read_heartbeat(file: epath.Path) -> bytes:
     try:
         return file.read_bytes()
     except FileNotFoundError:
         return b""
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     return " ".join(str(error).split()).rstrip(".") or type(error).__name__

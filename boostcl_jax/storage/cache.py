@@ -1,92 +1,130 @@
 """Finished work that runs share: trained parameters, and the features of single images.
 
-A key is a hash of everything that the work reads and of the code that does it, so two runs share exactly what they
-have in common.
+A key is a `digest` of everything that the work reads, so two runs share exactly what they have in common.
 """
 
-import hashlib
 import io
-import itertools
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any, Self
 
+import diskcache
 import jax
 import numpy as np
 
-from boostcl_jax import __version__
 from boostcl_jax.errors import UserError
 from boostcl_jax.runtime.arrays import PyTree, padded
 from boostcl_jax.runtime.context import ByRow
-from boostcl_jax.storage.code_digest import code_digest, environment
+from boostcl_jax.runtime.hosts import ALONE, Hosts
+from boostcl_jax.storage.code_digest import digest
 
-LARGEST = 900_000_000  # bytes; SQLite holds no larger value
+SIZE_LIMIT = 20 * 2**30  # bytes of reusable work in a folder
+CHECKSUM_BYTES = 4
 
 
-class WorkCache:
-    """Several runs on one machine may use a folder at once."""
+class _DiskWithoutPickles(diskcache.Disk):
+    """Others may write to a shared folder, and loading a pickle of theirs would run their code."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.saved_seconds = 0.0  # what the work that was found had cost
+    def fetch(self, mode: int, *entry: Any) -> Any:
+        return None if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, *entry)
+
+
+class ByteCache:
+    """Bytes by key, in a folder that several processes may use at once. A damaged entry counts as missing.
+
+    Beyond `size_limit` bytes, the entries that were used longest ago go.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], size_limit: int) -> None:
+        self.saved_seconds = 0.0  # what the entries that were found had cost
+        self._entries = diskcache.Cache(
+            Path(folder).expanduser(),
+            timeout=600,
+            disk=_DiskWithoutPickles,
+            size_limit=size_limit,
+            eviction_policy="least-recently-used",
+            cull_limit=2,  # entries for each new one; by default ten large ones would go at once
+            sqlite_journal_mode="truncate",  # the default, a write-ahead log, fails on network file systems
+            sqlite_synchronous="off",
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entries.close()
+
+    def get(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Returns the values of those keys that it holds."""
+        found = {}
+        with self._entries.transact(retry=True):
+            for key in keys:
+                entry, seconds = self._entries.get(key, tag=True)
+                if entry and entry[:CHECKSUM_BYTES] == _checksum(entry[CHECKSUM_BYTES:]):
+                    found[key] = entry[CHECKSUM_BYTES:]
+                    self.saved_seconds += seconds
+        return found
+
+    def put(self, values: Mapping[bytes, bytes], seconds: float = 0.0) -> None:
+        """Keeps values that together took this long to compute."""
+        with self._entries.transact(retry=True):
+            for key, value in values.items():
+                self._entries.set(key, _checksum(value) + value, tag=seconds / len(values))
+
+
+class WorkCache(ByteCache):
+    """The `Cache` behind `--reuse`. The hosts of a run may share its folder, or each have their own."""
+
+    def __init__(self, folder: str | os.PathLike[str], hosts: Hosts = ALONE) -> None:
+        self.hosts = hosts
         try:
-            (folder := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(folder / "work.sqlite", timeout=600)
-            self._database.execute("CREATE TABLE IF NOT EXISTS work (key BLOB PRIMARY KEY, seconds REAL, value BLOB)")
+            super().__init__(folder, SIZE_LIMIT)
         except (OSError, sqlite3.Error) as error:
             raise UserError(f"Cannot keep reusable work in {folder}: {error}. Name another folder.") from error
 
-    def close(self) -> None:
-        self._database.close()
-
     def tree(self, inputs: Iterable[PyTree], like: PyTree, compute: Callable[[], PyTree]) -> PyTree:
-        """What `compute` gives for these inputs: a tree with the structure of `like`."""
-        key = digest(itertools.chain([environment(), code_digest(compute)], inputs))
-        if (found := self._get(key)) is not None:
-            with np.load(io.BytesIO(found)) as leaves:
-                return jax.tree.unflatten(jax.tree.structure(like), list(leaves.values()))
-        start, result = time.perf_counter(), compute()
-        np.savez(content := io.BytesIO(), *jax.tree.leaves(result), allow_pickle=False)
-        if content.tell() <= LARGEST:
-            self._put({key: content.getvalue()}, time.perf_counter() - start)
+        """Returns what `compute` gives for these inputs: a tree shaped as `like`. Every host must call it.
+
+        The hosts compute together, so the key stands for the inputs of all, and the leader's cache decides for all.
+        """
+        key = digest([self.hosts.gather(np.frombuffer(digest(inputs), np.uint8))])
+        found = self.get([key]) if self.hosts.leads else {}
+        if self.hosts.broadcast(bool(found)):
+            if self.hosts.leads:
+                with np.load(io.BytesIO(found[key])) as leaves:
+                    like = jax.tree.unflatten(jax.tree.structure(like), list(leaves.values()))
+            return self.hosts.broadcast(like)
+        start = time.perf_counter()
+        result = compute()
+        if self.hosts.leads:
+            archive = io.BytesIO()
+            np.savez(archive, *jax.tree.leaves(result), allow_pickle=False)
+            self.put({key: archive.getvalue()}, time.perf_counter() - start)
         return result
 
     def rows(self, constants: Iterable[PyTree], compute: ByRow) -> ByRow:
-        """`compute`, which gives float32 vectors, made to skip the rows that it has had before."""
-        common = digest([environment(), code_digest(compute), *constants])
+        """Returns `compute`, which gives float32 vectors, made to skip the rows that it has had before."""
+        common = digest(constants)
 
-        def recalling(batch: PyTree, count: int) -> np.ndarray:
+        def compute_missing(batch: PyTree, count: int) -> np.ndarray:
             leaves = jax.tree.leaves(batch)
             keys = [digest([common, *(leaf[row] for leaf in leaves)]) for row in range(count)]
-            found = {key: value for key in keys if (value := self._get(key)) is not None}
-            if missing := [row for row, key in enumerate(keys) if key not in found]:
+            found = self.get(keys)
+            missing = [row for row, key in enumerate(keys) if key not in found]
+            if missing:
                 start, rows = time.perf_counter(), padded(np.array(missing), len(leaves[0]))
                 results = compute(jax.tree.map(lambda leaf: leaf[rows], batch), len(missing))
                 new = {keys[row]: result.tobytes() for row, result in zip(missing, results, strict=True)}
-                self._put(new, time.perf_counter() - start)
+                self.put(new, time.perf_counter() - start)
                 found |= new
             return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
 
-        return recalling
-
-    def _get(self, key: bytes) -> bytes | None:
-        entry = self._database.execute("SELECT seconds, value FROM work WHERE key = ?", [key]).fetchone()
-        self.saved_seconds += entry[0] if entry else 0.0
-        return entry and entry[1]
-
-    def _put(self, values: dict[bytes, bytes], seconds: float) -> None:
-        entries = [(key, seconds / len(values), value) for key, value in values.items()]
-        with self._database:
-            self._database.executemany("INSERT OR REPLACE INTO work VALUES (?, ?, ?)", entries)
+        return compute_missing
 
 
-def digest(trees: Iterable[PyTree]) -> bytes:
-    """Arrays count by their content and all else by its `repr` and its code. The library's version counts too."""
-    hashed = hashlib.sha256(__version__.encode())
-    for leaf in itertools.chain.from_iterable(map(jax.tree.leaves, trees)):
-        if isinstance(leaf, np.ndarray | jax.Array):
-            hashed.update(f"{leaf.dtype}{leaf.shape}".encode() + np.asarray(leaf).tobytes())
-        else:
-            hashed.update(f"{leaf!r}{code_digest(leaf)};".encode())
-    return hashed.digest()
+def _checksum(value: bytes) -> bytes:
+    return zlib.crc32(value).to_bytes(CHECKSUM_BYTES)

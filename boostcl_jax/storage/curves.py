@@ -11,13 +11,13 @@ from etils import epath
 
 from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.storage import arrays
-from boostcl_jax.storage.writer import AT_ONCE, Writer
+from boostcl_jax.storage.writer import Writer
 
-Record = Callable[[str, float, int], None]
+AddPoint = Callable[[str, float, int], None]
 
 
 @contextlib.contextmanager
-def tensorboard(folder: epath.Path, hosts: Hosts, writer: Writer = AT_ONCE) -> Iterator[Record]:
+def tensorboard(folder: epath.Path, hosts: Hosts, writer: Writer) -> Iterator[AddPoint]:
     """Yields a function that records a curve's value at a step. Only the leading host writes.
 
     Points are written to a local file, which `writer` adds to `folder` at the end if that is in a bucket.
@@ -27,13 +27,13 @@ def tensorboard(folder: epath.Path, hosts: Hosts, writer: Writer = AT_ONCE) -> I
         return
     with tempfile.TemporaryDirectory() as scratch:
         remote = arrays.is_remote(folder)
-        with _tensorboardx().SummaryWriter(scratch if remote else str(folder), flush_secs=10) as events:
+        with _import_tensorboardx().SummaryWriter(scratch if remote else str(folder), flush_secs=10) as events:
             yield events.add_scalar
         for file in epath.Path(scratch).iterdir():
             writer.write(functools.partial((folder / file.name).write_bytes, file.read_bytes()))
 
 
-def _tensorboardx() -> ModuleType:
+def _import_tensorboardx() -> ModuleType:
     """Imports tensorboardX, which would spend seconds on importing any installed PyTorch for one type annotation."""
     hidden = "torch" not in sys.modules
     if hidden:

@@ -49,16 +49,16 @@ def write(
 
 def read(store: Store) -> tuple[Record, arrays.Arrays]:
     """Returns the record and the arrays of a model or of an export, which belong together whatever a writer does."""
-    return store.consistently(lambda: (record := record_of(store), state_of(store, record)))
+
+    def read_both() -> tuple[Record, arrays.Arrays]:
+        file = store.path / POINTER
+        record = Record.from_json(arrays.read_json(file), file) if store.is_export() else store.record()
+        return record, read_state(store, record)
+
+    return store.consistently(read_both)
 
 
-def record_of(store: Store) -> Record:
-    """Returns the record of a model or of an export."""
-    file = store.path / POINTER
-    return Record.from_json(arrays.read_json(file), file) if store.is_export() else store.record()
-
-
-def state_of(store: Store, record: Record) -> arrays.Arrays:
+def read_state(store: Store, record: Record) -> arrays.Arrays:
     """Returns the arrays of a model or of an export, checked against their checksums."""
     if not store.is_export():
         return store.state(len(record.lessons))
@@ -70,4 +70,4 @@ def state_of(store: Store, record: Record) -> arrays.Arrays:
     checksums = {name: arrays.checksum(array) for name, array in tensors.items()}
     if checksums != arrays.read_json(folder / POINTER).get("checksums"):
         raise DamagedModel(folder / TENSORS, "its tensors do not match their checksums")
-    return migrations.state(tensors, record.format_version)
+    return migrations.migrate("state", tensors, record.format_version)

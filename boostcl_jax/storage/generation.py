@@ -1,13 +1,13 @@
 """One generation of a model: the folder that holds all of it after one step of its history. It never changes."""
 
 import functools
-import os
 from collections import Counter
 
 import numpy as np
 from etils import epath
 
 from boostcl_jax.storage import arrays, migrations
+from boostcl_jax.storage.array_files import copy as copy
 from boostcl_jax.storage.record import Record
 
 DIGEST_BYTES = 16
@@ -29,18 +29,23 @@ class Generation:
 
     def state(self) -> arrays.Arrays:
         """Returns the named arrays of its state."""
-        return migrations.state(arrays.load(self.path / "state"), self.record.format_version)
+        return migrations.migrate("state", arrays.load(self.path / "state"), self.record.format_version)
+
+    def image_notes(self) -> arrays.Arrays:
+        """Returns the named arrays that it keeps about single images. Format 1 kept none."""
+        version = self.record.format_version
+        return migrations.migrate("images", arrays.load(self.path / "images") if version > 1 else {}, version)
 
     def seen(self) -> Seen:
-        """Returns the images that it is known to have learned. Format 1 kept no note of them."""
-        if self.record.format_version == 1:
-            return Seen()
-        stored, names = arrays.load(self.path / "images"), self.record.classes
-        return Seen(zip(map(bytes, stored["digests"]), (names[label] for label in stored["labels"]), strict=True))
+        """Returns the images that it is known to have learned."""
+        notes = self.image_notes()
+        names = [self.record.classes[label] for label in notes["labels"]]
+        return Seen(zip(map(bytes, notes["digests"]), names, strict=True))
 
     def check(self) -> None:
         """Reads all that further learning needs, one Gram matrix at a time."""
-        state, _ = self.state(), self.seen()
+        state = self.state()
+        self.seen()
         for name in migrations.ledgers_of_1(state) if self.record.format_version == 1 else self.record.ledgers:
             arrays.load(self.path / "grams" / name)
 
@@ -55,22 +60,10 @@ class Generation:
 def write(path: epath.Path, record: Record, state: arrays.Arrays, seen: Seen) -> None:
     """Completes a generation whose ledgers have been written."""
     path.mkdir(parents=True, exist_ok=True)
-    columns, entries = {name: label for label, name in enumerate(record.classes)}, sorted(seen.elements())
+    columns = {name: label for label, name in enumerate(record.classes)}
+    entries = sorted(seen.elements())
     digests = np.frombuffer(b"".join(digest for digest, _ in entries), np.uint8).reshape(-1, DIGEST_BYTES)
     labels = np.array([columns[name] for _, name in entries], np.int32)
-    arrays.save(path / "state", state)
+    arrays.save(path / "state", state, checkpoint=True)
     arrays.save(path / "images", {"digests": digests, "labels": labels})
     arrays.write_json(path / "record.json", record.to_json())
-
-
-def copy(source: epath.Path, target: epath.Path) -> None:
-    """Copies a generation or a part of one. As its files never change, hard links serve where there are any."""
-    if source.is_dir():
-        target.mkdir(parents=True, exist_ok=True)
-        for entry in source.iterdir():
-            copy(entry, target / entry.name)
-    elif source.exists():
-        try:
-            os.link(source, target)
-        except OSError:
-            source.copy(target)

@@ -1,4 +1,4 @@
-"""Gram matrices on disk, one checkpoint a view, so that only the views at work or being written are in memory."""
+"""Gram matrices on disk, one folder a view, so that only the views at work or being written are in memory."""
 
 import functools
 
@@ -19,8 +19,5 @@ class DiskLedger:
         return None if self.previous is None else Moments(**arrays.load(self.previous / f"view-{view:02}"))
 
     def __setitem__(self, view: int, moments: Moments, /) -> None:
-        self.writer.write(functools.partial(self._write, view, moments), sum(array.nbytes for array in moments))
-
-    def _write(self, view: int, moments: Moments) -> None:
-        self.following.mkdir(parents=True, exist_ok=True)
-        arrays.save(self.following / f"view-{view:02}", moments._asdict())
+        save = functools.partial(arrays.save, self.following / f"view-{view:02}", moments._asdict())
+        self.writer.write(save, size=sum(array.nbytes for array in moments))

@@ -1,15 +1,16 @@
 """One step from each format to the next. A stored generation is migrated as it is read, and never rewritten.
 
 A change to what is stored, such as a new field of a state or a new meaning of a config key, raises `FORMAT_VERSION`
-and adds a step here that gives older models what keeps their answers.
+and adds a step here that gives older models what keeps their answers. A new config key needs no step, if its plain
+default keeps the earlier behaviour. A step adds a key whose default has changed to the record's `newer_keys`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Entries = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -20,9 +21,11 @@ class Step(NamedTuple):
 
     record: Callable[[Entries], Entries] = dict  # the entries of record.json
     state: Callable[[Arrays], Arrays] = dict  # the named arrays; an export lacks those with "memory" in their names
+    images: Callable[[Arrays], Arrays] = dict  # the notes on single images
 
 
 def _record_of_1(entries: Entries) -> Entries:
+    """The backbone's files go on being read as release 0.1 read them."""
     config = entries["config"]
     if any(lesson["command"] == "learn" for lesson in entries["lessons"]):  # a benchmark run goes on as it began
         config = config | {"head": config["head"] | {"procedure": "sums"}}
@@ -33,8 +36,13 @@ def _record_of_1(entries: Entries) -> Entries:
     }
 
 
+def _images_of_1(_: Arrays) -> Arrays:
+    """No image was noted."""
+    return {"digests": np.zeros((0, 16), np.uint8), "labels": np.zeros(0, np.int32)}
+
+
 def _state_of_2(state: Arrays) -> Arrays:
-    """A discriminant gains an empty trail."""
+    """A discriminant gains an empty record of its classes' drift."""
     added = {}
     for head in (name.removesuffix("dropped") for name in state if name.endswith(".head.dropped")):
         added[head + "memory.blur"] = np.zeros(0, np.float32)
@@ -42,22 +50,28 @@ def _state_of_2(state: Arrays) -> Arrays:
     return state | added
 
 
-STEPS = {1: Step(record=_record_of_1), 2: Step(state=_state_of_2)}
+def _record_of_3(entries: Entries) -> Entries:
+    """Sums of features in bfloat16 stay so, and a run that release 0.1 began keeps that release's ways."""
+    began_in_format_1 = entries["config"]["backbone"]["legacy"]
+    return entries | {
+        "rounded_sums": entries["arithmetic"] == ["bfloat16"],
+        "newer_keys": ["backbone.legacy", "head.procedure"] if began_in_format_1 else [],
+    }
+
+
+STEPS = {
+    1: Step(record=_record_of_1, images=_images_of_1),
+    2: Step(state=_state_of_2),
+    3: Step(record=_record_of_3),
+}
 """By the format that each starts from."""
 
 
-def record(entries: Entries, version: int) -> Entries:
-    """Returns a record's entries in today's format."""
+def migrate(part: Literal["record", "state", "images"], content: dict[str, Any], version: int) -> dict[str, Any]:
+    """Returns a part of a generation of this format version, in today's format."""
     for step in range(version, FORMAT_VERSION):
-        entries = STEPS[step].record(entries)
-    return entries
-
-
-def state(arrays: Arrays, version: int) -> Arrays:
-    """Returns a state's arrays in today's format."""
-    for step in range(version, FORMAT_VERSION):
-        arrays = STEPS[step].state(arrays)
-    return arrays
+        content = getattr(STEPS[step], part)(content)
+    return content
 
 
 def ledgers_of_1(state: Arrays) -> list[str]:

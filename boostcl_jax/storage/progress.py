@@ -15,10 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class DiskProgress:
-    """A `Progress` that keeps each loop's latest epoch as a checkpoint, which the leading host writes and reads.
+    """A `Progress` that keeps each loop's latest epoch on disk, which the leading host writes and reads.
 
     Args:
-        folder: Where the checkpoints go. Its name must stand for the task's data and config.
+        folder: Where the epochs go. Its name must stand for the task's data and config.
         hosts: The hosts that train together. All of them get the restored state.
         writer: Makes the writes. If it is slower than the epochs, it skips some.
     """
@@ -36,10 +36,8 @@ class DiskProgress:
         if self.hosts.leads and (self.folder / name / "latest.json").exists():
             try:
                 saved = arrays.read_json(self.folder / name / "latest.json")["epoch"]
-                epoch, state = (
-                    saved,
-                    arrays.unflatten(initial, arrays.load(self.folder / name / f"epoch-{saved}")),
-                )
+                state = arrays.unflatten(initial, arrays.load(self.folder / name / f"epoch-{saved}"))
+                epoch = saved
                 logger.info("Resuming the %s's training after epoch %d.", name, epoch)
             except (DamagedModel, KeyError):
                 logger.warning("The %s's saved epoch is damaged, so its training starts again.", name)
@@ -48,7 +46,6 @@ class DiskProgress:
 
 
 def _write(folder: epath.Path, epoch: int, state: arrays.Arrays) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     arrays.save(folder / f"epoch-{epoch}", state)
     arrays.write_json(folder / "latest.json", {"epoch": epoch})
     for entry in list(folder.iterdir()):

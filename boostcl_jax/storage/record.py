@@ -5,6 +5,7 @@ import zlib
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import msgspec
 from etils import epath
 
 from boostcl_jax.errors import DamagedModel, UserError
@@ -41,9 +42,11 @@ class Record:
         revisions: The hub commit of each encoder's weights, where they came from the hub.
         package: The distribution that brings its method, if that is not one of ours.
         introduced: For each class, the place in `lessons` of the one that brought it.
-        ledgers: The checkpoints of its Gram matrices, as STAGE/view-NN. Format 1 does not list them.
+        ledgers: The folders of its Gram matrices, as STAGE/view-NN. Format 1 does not list them.
         arithmetic: Each `Encoder.arithmetic` that the main stage has learned with.
         remains: The number of images whose class was forgotten without them, and which so remain in the shared sums.
+        rounded_sums: Whether its sums are of features in bfloat16, as format 3 allowed, and so must stay.
+        newer_keys: The config keys that came, or whose default changed, after it was begun.
         format_version: The format that it was read from.
     """
 
@@ -59,6 +62,8 @@ class Record:
     ledgers: list[str] = field(default_factory=list)
     arithmetic: list[str] = field(default_factory=list)
     remains: int = 0
+    rounded_sums: bool = False
+    newer_keys: list[str] = field(default_factory=list)
     format_version: int = FORMAT_VERSION
 
     @property
@@ -68,25 +73,27 @@ class Record:
 
     def after(self, lesson: Lesson, classes: list[str]) -> "Record":
         """Returns the record with one more lesson, after which the model knows these classes."""
-        since = dict(zip(self.classes, self.introduced, strict=False))
-        introduced = [since.get(name, len(self.lessons)) for name in classes]
+        first_lesson = dict(zip(self.classes, self.introduced, strict=False))
+        introduced = [first_lesson.get(name, len(self.lessons)) for name in classes]
         lessons = [*self.lessons, lesson]
         return replace(self, classes=classes, lessons=lessons, introduced=introduced, format_version=FORMAT_VERSION)
 
     def to_json(self) -> dict[str, Any]:
         """Returns the content of record.json, in today's format."""
-        entries = _entries(asdict(self))
+        entries = _strip_envelope(asdict(self))
         return {"format_version": FORMAT_VERSION, **entries, "crc32": _checksum(entries)}
 
     @classmethod
     def from_json(cls, content: dict[str, Any], file: epath.Path) -> "Record":
         """Returns the record that `file` holds, checked and migrated."""
         check_version(content, file)
-        if content.get("crc32") != _checksum(entries := _entries(content)):
+        entries, version = _strip_envelope(content), content["format_version"]
+        if content.get("crc32") != _checksum(entries):
             raise DamagedModel(file, "its entries do not match their checksum")
-        entries = migrations.record(entries, content["format_version"])
-        entries["lessons"] = [Lesson(**lesson) for lesson in entries["lessons"]]
-        return cls(**entries, format_version=content["format_version"])
+        try:
+            return msgspec.convert(migrations.migrate("record", entries, version) | {"format_version": version}, cls)
+        except msgspec.ValidationError as error:
+            raise DamagedModel(file, f"its entries are not a model's ({error})") from error
 
 
 def check_version(content: dict[str, Any], file: epath.Path) -> None:
@@ -101,7 +108,7 @@ def check_version(content: dict[str, Any], file: epath.Path) -> None:
         )
 
 
-def _entries(content: dict[str, Any]) -> dict[str, Any]:
+def _strip_envelope(content: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in content.items() if name not in _ENVELOPE}
 
 

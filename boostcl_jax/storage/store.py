@@ -46,7 +46,7 @@ class Store:
 
     def is_export(self) -> bool:
         """Returns whether the folder holds an export instead."""
-        return self.path.is_dir() and self._pointer().get("kind") == "export"
+        return self.path.is_dir() and self._read_pointer().get("kind") == "export"
 
     def current(self) -> int:
         """Returns the number of the current generation, which is 0 for a folder that is new or empty."""
@@ -54,27 +54,30 @@ class Store:
             raise UserError(f"{self.path} is an export, which can only predict. Use the model it was made from.")
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file, but a model is a folder.")
-        tasks = self._pointer().get("tasks", 0)
+        tasks = self._read_pointer().get("tasks", 0)
         if not isinstance(tasks, int) or tasks < 0:
             raise DamagedModel(self.path / POINTER, "it names no task")
         return tasks
 
     def agreed(self) -> int:
         """Returns `current`, once every host is seen to find the same."""
-        self._check_shared(tasks := self.current())
+        tasks = self.current()
+        self._require_agreement(tasks)
         return tasks
 
     def latest(self) -> Generation:
         """Returns the current generation. Unless this process is the writer, read it inside `consistently`."""
-        if not (number := self.current()):
+        number = self.current()
+        if not number:
             raise UserError(f"There is no model in {self.path}. Make one with `boostcl learn` or `boostcl train`.")
         return Generation(self.generation(number))
 
     def previous(self) -> Generation | None:
         """Returns the generation that `rollback` would go back to, if there is one."""
-        undoable = self.current() > 1 and self._pointer().get("undoable")
-        whole = undoable and self.record().lessons[-1].command != "train"
-        return Generation(self.generation(self.current() - 1)) if whole else None
+        undoable = self.current() > 1 and self._read_pointer().get("undoable")
+        if not undoable or self.record().lessons[-1].command == "train":  # a run keeps no earlier Gram matrices
+            return None
+        return Generation(self.generation(self.current() - 1))
 
     def record(self) -> Record:
         """Returns the current generation's record."""
@@ -96,14 +99,14 @@ class Store:
         A generation is removed only after the pointer has left it, so no reader needs a lock.
         """
         while True:
-            before = self._pointer()
+            before = self._read_pointer()
             try:
                 found = read()
             except (DamagedModel, OSError):
-                if self._pointer() == before:
+                if self._read_pointer() == before:
                     raise
             else:
-                if self._pointer() == before:
+                if self._read_pointer() == before:
                     return found
 
     def sizes(self) -> dict[str, int]:
@@ -116,7 +119,7 @@ class Store:
 
     def leftover_bytes(self) -> int:
         """Returns the size of what an interrupted writer left in a local folder, which the next one clears."""
-        stale = [Path(self.generation(number)) for number in self._generations() if number > self.current()]
+        stale = [Path(self.generation(number)) for number in self._list_generations() if number > self.current()]
         return sum(file.stat().st_size for folder in stale for file in folder.rglob("*"))
 
     def generation(self, tasks: int) -> epath.Path:
@@ -157,13 +160,14 @@ class Store:
                     self._point_at(0)
                 self._drop_uncommitted()
             self.hosts.wait("folder ready")
-            self._check_shared(self._pointer_appears())
+            self._require_agreement(self._wait_for_pointer())
             self._seen = None
             try:
-                with writer.opened(self.hosts, background) as self.writer:
+                with writer.open_writer(self.hosts, background) as self.writer:
                     yield
             except BaseException:
-                if self.hosts.count == 1:  # other hosts may still be writing
+                # Other hosts may still be writing, and so may this one if a Ctrl-C has cut its wait short.
+                if self.hosts.count == 1 and self.writer.is_idle():
                     with contextlib.suppress(OSError, UserError):
                         self._drop_uncommitted()
                 raise
@@ -197,15 +201,20 @@ class Store:
         self._drop_purged()
 
     def prune(self, record: Record) -> None:
-        """A run keeps every task's state and the last Gram matrices. Any other command keeps two whole generations."""
+        """Removes what is no longer needed, given the current generation's record.
+
+        A run keeps every task's state and the last Gram matrices. Any other command keeps two whole generations.
+        """
         self._drop_purged()
         arrays.remove(self.path / "progress")
-        whole = 1 if record.lessons[-1].command == "train" else 2
-        for number in self._generations():
-            if 0 < number <= len(record.lessons) - whole:
-                of_run = record.lessons[number - 1].command == "train"
-                for part in ("grams", "images") if of_run else ("",):
-                    arrays.remove(self.generation(number) / part)
+        kept_whole = 1 if record.lessons[-1].command == "train" else 2
+        for number in self._list_generations():
+            if 0 < number <= len(record.lessons) - kept_whole:
+                if record.lessons[number - 1].command == "train":
+                    arrays.remove(self.generation(number) / "grams")
+                    arrays.remove(self.generation(number) / "images")
+                else:
+                    arrays.remove(self.generation(number))
 
     def rollback(self) -> tuple[Record, Record]:
         """Undoes the last `learn` or correction. Returns the records before and after."""
@@ -216,42 +225,44 @@ class Store:
                 raise UserError(f"There is no `learn` to undo: the last task of {self.path} came from `train`.")
             if len(record.lessons) == 1:
                 raise UserError(f"{self.path} has learned only once. To start again, delete the folder.")
-            if self._pointer().get("purged"):
+            if self._read_pointer().get("purged"):
                 raise UserError(f"The history of {self.path} was purged, so its last change cannot be undone.")
-            if not (previous := self.previous()):
+            previous = self.previous()
+            if not previous:
                 raise UserError("Only the last change can be undone, and it has been.")
             previous.check()  # never trade a whole generation for a damaged one
             self._point_at(len(record.lessons) - 1, undoable=False)
             self._drop_uncommitted()
         return record, previous.record
 
-    def _check_shared(self, seen: int) -> None:
-        if len(np.unique(self.hosts.gather(seen))) > 1:
+    def _require_agreement(self, found: int) -> None:
+        if len(np.unique(self.hosts.gather(found))) > 1:
             raise UserError(f"The hosts do not all see the same {self.path}. Name a shared folder or a gs:// path.")
 
-    def _pointer_appears(self) -> bool:
+    def _wait_for_pointer(self) -> bool:
         deadline = time.monotonic() + NETWORK_DELAY
-        while not (found := (self.path / POINTER).exists()) and time.monotonic() < deadline:
+        while not (self.path / POINTER).exists() and time.monotonic() < deadline:
             time.sleep(0.2)
-        return found
+        return (self.path / POINTER).exists()
 
-    def _pointer(self) -> dict[str, Any]:
+    def _read_pointer(self) -> dict[str, Any]:
         file = self.path / POINTER
         if file.exists():
-            check_version(content := arrays.read_json(file), file)
+            content = arrays.read_json(file)
+            check_version(content, file)
             if content.get("kind") != "export" and "tasks" not in content:
                 raise DamagedModel(file, "it names no task")
             return content
-        if self._generations():
+        if self._list_generations():
             raise DamagedModel(file, "the file is missing")
         return {}
 
     def _point_at(self, tasks: int, undoable: bool = True, purged: bool = False) -> None:
         pointer = {"format_version": FORMAT_VERSION, "kind": "model", "tasks": tasks, "undoable": undoable}
-        moves = self._pointer().get("moves", 0) + 1  # tells a reader of a rollback that a `learn` has followed
+        moves = self._read_pointer().get("moves", 0) + 1  # tells a reader of a rollback that a `learn` has followed
         arrays.write_json(self.path / POINTER, pointer | {"purged": purged, "moves": moves})
 
-    def _generations(self) -> list[int]:
+    def _list_generations(self) -> list[int]:
         names = [path.name for path in self.path.iterdir()] if self.path.exists() else []
         return [int(match[1]) for name in names if (match := re.fullmatch(r"task-(\d{4,})", name))]
 
@@ -259,14 +270,14 @@ class Store:
         current = self.current()
         if current:
             self.record()  # a pointer that leads nowhere is no reason to delete anything
-        for number in self._generations():
+        for number in self._list_generations():
             if number > current:
                 arrays.remove(self.generation(number))
         self._drop_purged()
 
     def _drop_purged(self) -> None:
-        if self._pointer().get("purged"):
-            for number in self._generations():
+        if self._read_pointer().get("purged"):
+            for number in self._list_generations():
                 if number < self.current():
                     arrays.remove(self.generation(number))
             arrays.remove(self.path / "progress")
@@ -280,7 +291,7 @@ class Store:
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
-        """In a folder, the operating system frees the lock when its holder dies."""
+        """Holds the writer's lock. In a folder, the operating system frees it when its holder dies."""
         if not self.hosts.leads:
             yield
             return

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,8 +14,8 @@ from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 Job = Callable[[], object]
 
-PATIENCE = 3600  # seconds that a host waits for the others' writes; a dead host is noticed long before
-_MEETINGS = itertools.count()  # a barrier's name serves only once, and all hosts count alike
+BARRIER_TIMEOUT = 3600  # seconds that a host waits for the others' writes; a dead one is noticed long before
+_BARRIER_NUMBERS = itertools.count()  # a barrier's name serves only once, and all hosts count alike
 
 
 class Writer:
@@ -33,10 +34,10 @@ class Writer:
 
     def commit(self, job: Job) -> None:
         """Has the leading host run `job` once all hosts have made their earlier writes. Every host must call it."""
-        self._meet("ledgers written")
+        self._wait_for_hosts("ledgers written")
         if self.hosts.leads:
             job()
-        self._meet("task committed")
+        self._wait_for_hosts("task committed")
 
     def once_committed(self, action: Job) -> None:
         """Runs `action` on the caller's thread, and not before the last commit is complete."""
@@ -45,7 +46,11 @@ class Writer:
     def settle(self) -> None:
         """Returns when the last commit is complete. Every host must call it."""
 
-    def _meet(self, name: str) -> None:
+    def is_idle(self) -> bool:
+        """Returns whether it is certain that no write is under way, and that none will begin."""
+        return True
+
+    def _wait_for_hosts(self, name: str) -> None:
         self.hosts.wait(name)
 
 
@@ -68,9 +73,13 @@ class BackgroundWriter(Writer):
 
         super().__init__(hosts)
         # Orbax's barrier is of all processes, and one of them may be learning a model by itself.
-        self.room, self._barrier = room, multihost.get_barrier_sync_fn() if hosts.count > 1 else None
+        self._barrier = multihost.get_barrier_sync_fn() if hosts.count > 1 else None
+        self.room = room
         self._thread = ThreadPoolExecutor(1, "boostcl-writer")
-        self._backlog, self._latest = deque[tuple[Future[None], int]](), dict[str, list[Job]]()
+        self._thread.submit(lambda: None).result()  # a Ctrl-C while a later `submit` starts it would make a second
+        self._finished = threading.Event()
+        self._backlog = deque[tuple[Future[None], int]]()  # unfinished writes, with the bytes that they hold
+        self._latest = dict[str, list[Job]]()  # by name, the write that has not begun
         self._actions = deque[Job]()
         self._commit: Future[None] | None = None
         self._failure: BaseException | None = None
@@ -97,7 +106,7 @@ class BackgroundWriter(Writer):
         self._actions.append(action)
         if self._commit is None or self._commit.done():
             self.settle()
-        self._check()
+        self._raise_failure()
 
     def settle(self) -> None:
         if self._commit:
@@ -105,16 +114,16 @@ class BackgroundWriter(Writer):
         actions, self._actions = self._actions, deque()  # so that none follows one that raises
         for action in actions:
             action()
-        self._check()
+        self._raise_failure()
 
     def close(self) -> None:
         """Returns when all is written. If that wait is interrupted, even often, only the write in hand is finished."""
-        last = self._thread.submit(lambda: None)
+        last = self._thread.submit(self._finished.set)
         try:
             last.result()
         except BaseException as interruption:
             self._failure = self._failure or interruption  # so that no other write begins
-            # A lone host goes on to clear what is not committed, which would take a commit's files from under it.
+            # A lone host keeps the model's lock until then, and can go on to clear what is not committed.
             while self.hosts.count == 1 and not last.done():
                 with contextlib.suppress(KeyboardInterrupt):
                     last.result()
@@ -123,25 +132,28 @@ class BackgroundWriter(Writer):
             self._thread.shutdown(cancel_futures=True)
         self.settle()
 
+    def is_idle(self) -> bool:
+        return self._finished.is_set()
+
     def _submit(self, job: Job) -> Future[None]:
         def run() -> None:
-            self._check()
+            self._raise_failure()
             try:
                 job()
             except BaseException as error:
                 self._failure = error
                 raise
 
-        self._check()
+        self._raise_failure()
         return self._thread.submit(run)
 
-    def _check(self) -> None:
+    def _raise_failure(self) -> None:
         if self._failure:
             raise self._failure
 
-    def _meet(self, name: str) -> None:
+    def _wait_for_hosts(self, name: str) -> None:
         if self._barrier:
-            self._barrier(key=f"boostcl {name} {next(_MEETINGS)}", timeout_ms=1000 * PATIENCE)
+            self._barrier(key=f"boostcl {name} {next(_BARRIER_NUMBERS)}", timeout_ms=1000 * BARRIER_TIMEOUT)
 
 
 def room() -> int:
@@ -150,7 +162,7 @@ def room() -> int:
 
 
 @contextlib.contextmanager
-def opened(hosts: Hosts, background: bool) -> Iterator[Writer]:
+def open_writer(hosts: Hosts, background: bool) -> Iterator[Writer]:
     """Yields a writer. However the block ends, its writes are finished, or their failure is raised."""
     # A TPU pod can run without `jax.distributed`, and its hosts then have only their devices to meet by.
     if background and (hosts.count == 1 or jax.distributed.is_initialized()):

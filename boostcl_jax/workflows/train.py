@@ -10,7 +10,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -78,25 +78,32 @@ def train(
     """
     options.check(overrides, callback)
     settings, workdir = run_plan.planned(config, workdir, overrides or {})
-    return run(settings, workdir, hosts=Hosts.of_run(), verbose=verbose, reuse=reuse, callback=callback)
+    hosts, overridden = Hosts.of_run(), list(overrides or {})
+    return run(settings, workdir, overridden=overridden, hosts=hosts, verbose=verbose, reuse=reuse, callback=callback)
 
 
 def run(
     settings: ConfigDict,
     workdir: str | os.PathLike[str],
     *,
+    overridden: Collection[str] = (),
     hosts: Hosts = ALONE,
     verbose: bool = False,
     reuse: str | os.PathLike[str] | None = None,
     callback: Callback | None = None,
 ) -> dict[str, Any]:
-    """`train`, for a config that has been resolved."""
-    if reuse and (hosts.count > 1 or arrays.is_remote(reuse)):
-        raise UserError("--reuse takes a local folder, in a run on one host.")
+    """Does the work of `train`, for a resolved config in which the user has `overridden` some keys."""
+    if reuse and arrays.is_remote(reuse):
+        raise UserError("--reuse takes a local folder.")
+    callback = callback if hosts.leads else None
     store = Store(workdir, hosts)
     store.agreed()
-    if earlier := run_plan.check_same_config(store, settings):
-        settings = config.updated(copy.deepcopy(settings), run_plan.as_begun(earlier, settings))
+    earlier = run_plan.check_same_config(store, settings, overridden)
+    if earlier:
+        asked = settings
+        settings = config.updated(copy.deepcopy(asked), run_plan.as_begun(earlier, asked, overridden))
+        for difference in config.differences(settings, asked, sides=("as begun", "in a new run")):
+            logger.info("The run keeps its %s.", difference)
     current = model.create(settings, hosts, earlier)  # before the data, as it checks the parts' settings
     benchmark = run_plan.load_data(settings)
     tasks, test_images = benchmark.tasks, [len(task.test) for task in benchmark.tasks]
@@ -106,24 +113,23 @@ def run(
     current = replace(current, method=method)
     line = budget.announce(needs, budget.disk_of(needs, steps, store), store)
     logger.info("%d classes in %d tasks; %s", len(benchmark.class_names), len(tasks), line)
-    fingerprints = _fingerprints(benchmark, steps, hosts, Monitor(verbose and hosts.leads))
+    fingerprints = _fingerprint_steps(benchmark, steps, hosts, Monitor(verbose and hosts.leads))
 
-    with (
-        store.writing(background=True),
-        contextlib.closing(WorkCache(reuse)) if reuse else contextlib.nullcontext() as shared,
-    ):
-        if record := run_plan.check_same_config(store, settings):  # again, now that no other writer can interfere
+    with store.writing(background=True), WorkCache(reuse, hosts) if reuse else contextlib.nullcontext() as shared:
+        record = run_plan.check_same_config(store, settings, overridden)  # again, now that no other writer can come
+        if record:
             _check_same_data(record, fingerprints, store)
             current = model.restore(store, record, current)
-            if "patch_dropout" not in record.config["train"]:  # by which `as_begun` must know it the next time too
-                del current.record.config["train"]["patch_dropout"]
             logger.info("%s holds %d of %d tasks.", store.path, len(record.lessons), len(steps))
         cache: Cache = {}
-        for number in (remaining := range(len(current.record.lessons), len(steps))):
-            data, seen = joined([task.train for task in steps[number]]), sum(map(len, steps[: number + 1]))
+        remaining = range(len(current.record.lessons), len(steps))
+        for number in remaining:
+            data = joined([task.train for task in steps[number]])
+            tasks_so_far = [task for step in steps[: number + 1] for task in step]
+            is_last = number == len(steps) - 1
             monitor = Monitor(verbose and hosts.leads, f"task {number + 1}/{len(steps)}")
-            monitor.notify = functools.partial(_notify, store, callback if hosts.leads else None, number + 1)
-            test = functools.partial(_test, current, tasks[:seen], cache, store if seen == len(tasks) else None)
+            monitor.notify = functools.partial(_notify_once_committed, store, callback, number + 1)
+            test = functools.partial(_test, current, tasks_so_far, cache, store if is_last else None)
             events = store.path / "tensorboard" / f"task-{number + 1}"
             with curves.tensorboard(events, hosts, store.writer) as monitor.record:
                 current, _ = commit_task(
@@ -134,9 +140,9 @@ def run(
                     command="train",
                     fingerprint=fingerprints[number],
                     monitor=monitor,
-                    test=test if settings.test.every_task or seen == len(tasks) else None,
+                    test=test if settings.test.every_task or is_last else None,
                     cache=shared,
-                    digests=_digests(current.method, benchmark, data, hosts, monitor),
+                    digests=_digest_images(current.method, benchmark, data, hosts, monitor),
                 )
             store.writer.write(functools.partial(_log_accuracy, monitor.heading, current.record))  # after the commit
             monitor.notify(task_metrics(current.record, test_images))
@@ -149,8 +155,8 @@ def run(
     return results
 
 
-def _notify(store: Store, callback: Callback | None, task: int, metrics: dict[str, float]) -> None:
-    """A callback hears of a task, and of all that follows it, only once that task is safe."""
+def _notify_once_committed(store: Store, callback: Callback | None, task: int, metrics: dict[str, float]) -> None:
+    """Calls the callback, but only once the task before these metrics is safely on disk."""
     store.writer.once_committed(functools.partial(tagged, callback, task, metrics))
 
 
@@ -162,10 +168,10 @@ def _log_accuracy(heading: str, record: Record) -> None:
         logger.info("%s: %s the %d classes so far", heading, outcome, len(record.classes))
 
 
-def _digests(
+def _digest_images(
     method: methods.Method, benchmark: Benchmark, data: ImageSet, hosts: Hosts, monitor: Monitor
 ) -> list[bytes]:
-    """A run notes its images only if its method could forget them."""
+    """Returns each image's digest, or none if the method could not forget images anyway."""
     if not method.additive:
         return []
     names, encoders = benchmark.class_names, method.encoders.values()
@@ -184,7 +190,8 @@ def _test(
     leaky = current.record.config["routing"]["filter"] == "test"
     prediction = Predictor(current.method, state)(joined([task.test for task in tasks]).images, context, cache, leaky)
     if final:
-        np.savez(content := io.BytesIO(), allow_pickle=False, **benchmark_scores.details(prediction, tasks))
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **benchmark_scores.details(prediction, tasks))
         if context.hosts.leads:
             (final.path / ANALYSIS).write_bytes(content.getvalue())
     return benchmark_scores.scores(prediction, tasks)
@@ -199,8 +206,8 @@ def _check_same_data(record: Record, fingerprints: list[str], store: Store) -> N
             )
 
 
-def _fingerprints(benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, monitor: Monitor) -> list[str]:
-    """One for each step, of its class names and its images."""
+def _fingerprint_steps(benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, monitor: Monitor) -> list[str]:
+    """Returns a hash for each step, of its class names and its images."""
     sets = [images for step in steps for task in step for images in (task.train, task.test)]
     found, fingerprints = iter(check_images.check_files(sets, hosts, monitor)), []
     for step in steps:

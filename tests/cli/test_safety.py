@@ -144,7 +144,15 @@ def flip(file):
     "harm", [flip, lambda file: file.write_bytes(file.read_bytes()[:20]), lambda file: file.unlink()]
 )
 @pytest.mark.parametrize(
-    "pattern", ["model.json", "*/record.json", "*/state/arrays.json", "*/state/*.npz", "*/grams/*/*/*.npz"]
+    "pattern",
+    [
+        "model.json",
+        "*/record.json",
+        "*/state/arrays.json",
+        "*/state/manifest.ocdbt",
+        "*/state/**/d/*",
+        "*/grams/*/*/*.npz",
+    ],
 )
 def test_damage_is_named(boostcl, model, folders, pattern, harm):
     for file in model.glob(pattern):

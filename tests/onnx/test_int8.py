@@ -156,16 +156,14 @@ def test_weights_are_rounded_again_only_if_the_state_changes_them(adapter, build
 
 def test_the_disk_cache_serves_equal_backbones_and_survives_damage(backbone, own_cache, translations, monkeypatch):
     monkeypatch.setattr(program_cache, "SMALLEST", 0)
-    monkeypatch.setattr(program_cache, "KEPT", 1)
     first = embed(PIXELS, backbone, 16, dtype="int8")
     np.testing.assert_array_equal(embed(PIXELS, backbone, 16, dtype="int8"), first)
     assert len(translations) == 1
-    [file] = own_cache.iterdir()
+    [file] = own_cache.rglob("*.val")
     file.write_bytes(file.read_bytes()[:-1000] + bytes(1000))
     np.testing.assert_array_equal(embed(PIXELS, backbone, 16, dtype="int8"), first)
     assert len(translations) == 2
     assert np.abs(embed(PIXELS, backbone, 16, dtype="int8", normalize="unit") - first).max() > 0.1
-    assert len(list(own_cache.iterdir())) == 1
     monkeypatch.setenv("XDG_CACHE_HOME", str(backbone / "config.json"))  # in which no folder can be made
     np.testing.assert_array_equal(embed(PIXELS, backbone, 16, dtype="int8"), first)
 

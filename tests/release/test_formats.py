@@ -5,6 +5,7 @@ makes: classes 0-2 and then 3-4, or, for the workdir, two of the three tasks of 
 Those under release-0.1 were written by that release itself (commit ba8b9a4).
 """
 
+import contextlib
 import json
 import pickle
 import shutil
@@ -13,8 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boostcl_jax import DamagedModel, UserError, export, forget, info, learn, load, rename, rollback, train
+from boostcl_jax import DamagedModel, UserError, config, export, forget, info, learn, load, rename, rollback, train
+from boostcl_jax.config import keys
 from boostcl_jax.storage import arrays, migrations
+from boostcl_jax.storage.record import Record
 from tests import synthetic
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -76,6 +79,38 @@ def test_the_releases_run_resumes_to_the_end_that_it_would_have_had(unpacked, tm
     for _ in range(2):
         train("folder:boostcl-plus", workdir, overrides=settings)
     np.testing.assert_allclose(load(workdir).predict_proba(PROBES), RELEASED["workdir, finished"], atol=5e-3)
+
+
+def test_a_run_keeps_the_plain_value_of_a_key_that_came_after_it_began(backbone, dataset, tmp_path, monkeypatch):
+    settings = synthetic.settings(backbone, data__source=str(dataset), data__num_tasks=3)
+
+    def run(last_task, **more):
+        def stop(metrics):
+            if metrics["task"] == last_task < 3:
+                raise KeyboardInterrupt
+
+        with contextlib.suppress(KeyboardInterrupt):
+            return train("folder:ncm", tmp_path, overrides=settings | more, callback=stop)
+
+    run(1)
+    monkeypatch.setitem(keys.KEYS, "novelty", keys.Key(0))
+    completed = config.completed
+    monkeypatch.setattr(config.settings, "completed", lambda given: config.updated(completed(given), {"novelty": 5}))
+    run(2)  # which stores the key, so that its absence no longer tells
+    assert run(3)["config"]["novelty"] == 0
+    with pytest.raises(UserError, match="novelty"):
+        run(3, novelty=5)
+
+
+def test_a_record_of_format_3_keeps_its_sums_in_bfloat16():
+    entries = {"config": {"backbone": {"legacy": False}}, "arithmetic": ["bfloat16"]}
+    assert migrations.migrate("record", entries, 3)["rounded_sums"]
+    assert not migrations.migrate("record", entries | {"arithmetic": ["float32"]}, 3)["rounded_sums"]
+
+
+def test_a_record_with_an_entry_of_the_wrong_type_is_named():
+    with pytest.raises(DamagedModel, match="classes"):
+        Record.from_json(Record({}, {}, classes=[7]).to_json(), "record.json")
 
 
 def test_info_misses_a_gram_matrix_of_format_1_too(unpacked):

@@ -45,7 +45,6 @@ def test_lda_forgets(unpacked):
     assert_as_released(scenes.forget_some(unpacked("lda", RELEASE.name)), "lda, forgot")
 
 
-@pytest.mark.xfail(strict=True, reason="A new config key changes the name of the folder that holds the epoch")
 def test_an_unfinished_run_resumes_from_its_saved_epoch(unpacked, caplog):
     caplog.set_level(logging.INFO, "boostcl_jax")
     assert_as_released(scenes.finish(unpacked("workdir", RELEASE.name)), "workdir, finished", atol=5e-3)

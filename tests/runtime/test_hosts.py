@@ -87,6 +87,15 @@ def test_two_processes_of_two_devices_match_one_device(train, reference, tmp_pat
     assert leader.count("Compiled []") == follower.count("Compiled []") == 2, leader + follower
 
 
+@pytest.mark.slow
+def test_two_hosts_reuse_the_training_of_an_earlier_run(train, reference, tmp_path):
+    words = [*train, "--reuse", tmp_path / "reuse"]
+    finish([*words, "--workdir", tmp_path / "first"], processes=2, devices=1)
+    finish([*words, "--workdir", tmp_path / "second"], processes=2, devices=1, prepare=children.refuse_to_train)
+    np.testing.assert_equal(Store(tmp_path / "second").state(3), Store(tmp_path / "first").state(3))
+    assert_same_model(tmp_path / "second", reference)
+
+
 def test_arrays_of_any_shape_arrive_whole_through_four_programs():
     def arrays(host):
         rng = np.random.default_rng(host)

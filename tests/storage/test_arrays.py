@@ -1,14 +1,17 @@
 import asyncio
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
 
-from boostcl_jax import DamagedModel
+from boostcl_jax import DamagedModel, UserError, learn, load
 from boostcl_jax.storage import arrays
-from boostcl_jax.storage.checkpointer import host_checkpointer
+from tests import synthetic
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "model" / "task-0001" / "grams" / "main" / "view-00"
 ARRAYS = {
@@ -16,6 +19,7 @@ ARRAYS = {
     "head.seen": np.array([True, False]),
     "head.weights": np.arange(6, dtype=np.float32).reshape(2, 3).T,
     "head.means": np.zeros((0, 5), np.float32),
+    "head.counts": np.array([2**40 + 1]),
     "steps": np.array(7, np.int32),
 }
 
@@ -31,27 +35,42 @@ def folder(tmp_path):
     return epath.Path(tmp_path / "photos [2024]")
 
 
-def test_arrays_come_back_as_they_were_and_nothing_is_logged(folder, caplog):
-    arrays.save(folder, {"earlier": np.ones(1)})
-    arrays.save(folder, ARRAYS)
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_arrays_come_back_as_they_were_and_nothing_is_logged(folder, caplog, checkpoint):
+    arrays.save(folder, {"earlier": np.ones(1)}, checkpoint=not checkpoint)
+    arrays.save(folder, ARRAYS, checkpoint=checkpoint)
     assert_same(arrays.load(folder), ARRAYS)
     assert arrays.sizes(folder) == {name: array.nbytes for name, array in ARRAYS.items()}
-    with host_checkpointer() as checkpointer:
-        assert_same(checkpointer.restore(folder), ARRAYS)
     assert not caplog.records
 
 
 def test_it_works_inside_a_notebooks_event_loop(folder):
     async def cell():
-        arrays.save(folder, ARRAYS)
+        arrays.save(folder, ARRAYS, checkpoint=True)
         return arrays.load(folder)
 
     assert_same(asyncio.run(cell()), ARRAYS)
 
 
-def test_the_checkpointer_restores_format_1():
-    with host_checkpointer() as checkpointer:
-        assert_same(checkpointer.restore(FORMAT_1), arrays.load(epath.Path(FORMAT_1)))
+@pytest.mark.processes
+def test_stock_orbax_restores_a_state_without_this_package(backbone, dataset, tmp_path):
+    learn(tmp_path / "model", dataset / "train", overrides=synthetic.settings(backbone))
+    program = (
+        "import sys; sys.modules['boostcl_jax'] = None\n"
+        "import numpy, orbax.checkpoint as ocp\n"
+        "numpy.savez(sys.argv[2], **ocp.StandardCheckpointer().restore(sys.argv[1]))"
+    )
+    files = tmp_path / "model" / "task-0001" / "state", tmp_path / "restored.npz"
+    subprocess.run([sys.executable, "-c", program, *files], check=True, timeout=300)
+    state = arrays.flatten(load(tmp_path / "model").state)
+    with np.load(files[1]) as restored:
+        assert_same(dict(restored), {name: array for name, array in state.items() if array.size})
+
+
+def test_a_process_on_which_orbax_would_write_nothing_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    with pytest.raises(UserError, match="only process 0"):
+        arrays.save(folder, ARRAYS, checkpoint=True)
 
 
 @pytest.mark.parametrize("file", ["gram/0", "gram/.zarray"])

@@ -167,9 +167,10 @@ def test_a_process_that_is_killed_in_mid_training_goes_on_from_its_epoch(bucket,
     assert not bucket.names("a/progress")
 
 
-def test_an_array_of_several_chunks_comes_back_whole(bucket):
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_an_array_of_several_chunks_comes_back_whole(bucket, checkpoint):
     values = np.arange(1_500_000, dtype=np.float32)
-    arrays.save(folder := Store(f"{bucket.url}/a").path, {"values": values})
+    arrays.save(folder := Store(f"{bucket.url}/a").path, {"values": values}, checkpoint=checkpoint)
     np.testing.assert_array_equal(arrays.load(folder)["values"], values)
 
 

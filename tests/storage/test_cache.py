@@ -1,13 +1,12 @@
-import contextlib
 import importlib
 import math
 import os
 import sys
 
+import diskcache
 import numpy as np
 import pytest
 
-from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.storage import cache, code_digest
 
 PART = """
@@ -26,6 +25,7 @@ def stage(tmp_path, monkeypatch):
     """Runs a user's part as a new process would, after `text` was saved in a module that it imports late."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    code_digest.environment()
     monkeypatch.setattr(code_digest, "STARTED", math.inf)
     (tmp_path / "my_part.py").write_text(PART)
     saves = iter(range(1000))
@@ -45,7 +45,7 @@ def stage(tmp_path, monkeypatch):
             work.append(1)
             return np.full((1, 1), part.apply(), np.float32)
 
-        with contextlib.closing(cache.WorkCache(tmp_path / "work")) as shared:
+        with cache.WorkCache(tmp_path / "work") as shared:
             trained = shared.tree([part], np.zeros(1), compute)
             features = shared.rows([part], compute)(np.zeros((1, 2)), 1)
         return trained.item(), features.item(), len(work)
@@ -54,16 +54,16 @@ def stage(tmp_path, monkeypatch):
     forget()
 
 
-def test_work_is_done_again_when_its_code_changes_but_not_for_a_comment(stage):
+def test_work_is_done_again_when_its_code_changes(stage):
     assert stage("FACTOR = 2") == (2, 2, 2)
-    assert stage("FACTOR   =   2  # doubled") == (2, 2, 0)
+    assert stage("FACTOR = 2") == (2, 2, 0)
     assert stage("FACTOR = 3") == (3, 3, 2)
-    assert stage('"""Words."""\nFACTOR = 2') == (2, 2, 0)
+    assert stage("FACTOR = 2") == (2, 2, 0)
 
 
 def test_work_is_done_again_under_other_libraries(stage, monkeypatch):
     stage("FACTOR = 2")
-    monkeypatch.setattr(cache, "environment", lambda: "a later JAX")
+    monkeypatch.setattr(code_digest, "environment", lambda: "a later JAX")
     assert stage("FACTOR = 2") == (2, 2, 2)
 
 
@@ -74,10 +74,34 @@ def test_a_file_that_was_saved_during_a_run_does_not_vouch_for_its_work(stage, m
     assert stage("FACTOR = 2") == (2, 2, 2)
 
 
-def test_features_depend_on_the_backbones_code_and_not_on_a_heads(monkeypatch):
-    read, modules = code_digest._read, set()
-    monkeypatch.setattr(code_digest, "_read", lambda name, *more: modules.add(name) or read(name, *more))
-    code_digest._of_definition.cache_clear()
-    code_digest.code_digest(Encoder)
-    assert {"boostcl_jax.backbones.blocks", "boostcl_jax.features.quantised"} <= modules
-    assert not [name for name in modules if name.startswith(("boostcl_jax.heads", "boostcl_jax.workflows"))]
+def test_the_key_follows_every_file_of_the_package(tmp_path, monkeypatch):
+    monkeypatch.setattr(code_digest, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(code_digest, "STARTED", math.inf)
+    (tmp_path / "heads").mkdir()
+    found = []
+    for text in ("A = 1", "A = 2", "A = 1"):
+        (tmp_path / "heads" / "head.py").write_text(text)
+        found.append(code_digest.environment.__wrapped__())
+    assert found[0] == found[2] != found[1]
+
+
+def test_the_entries_used_longest_ago_go_at_the_size_limit(tmp_path):
+    with cache.ByteCache(tmp_path, size_limit=450_000) as entries:
+        for key in (b"a", b"b", b"c", b"d", b"e"):
+            entries.put({key: key * 100_000})
+            entries.get([b"a"])
+        assert list(entries.get([b"a", b"b", b"e"])) == [b"a", b"e"]
+
+
+def test_a_damaged_entry_and_a_pickle_count_as_missing(tmp_path):
+    with cache.ByteCache(tmp_path, size_limit=10**7) as entries, diskcache.Cache(tmp_path) as other:
+        entries.put({b"damaged": bytes(100_000)})
+        (file,) = tmp_path.rglob("*.val")
+        file.write_bytes(file.read_bytes()[:-1] + b"x")
+        other[b"pickled"] = Unloadable()
+        assert entries.get([b"damaged", b"pickled"]) == {}
+
+
+class Unloadable:
+    def __reduce__(self):
+        return int, ("loading this raises",)

@@ -2,9 +2,7 @@
 
 import errno
 import logging
-import signal
 import threading
-import time
 import weakref
 
 import numpy as np
@@ -18,7 +16,7 @@ from boostcl_jax.storage import array_files, generation, progress
 from boostcl_jax.storage.progress import DiskProgress
 from boostcl_jax.storage.store import Store
 from boostcl_jax.storage.writer import BackgroundWriter
-from tests import synthetic
+from tests import children, synthetic
 
 slow = pytest.mark.slow
 LONG = 60  # seconds; only a test that fails waits for this long
@@ -39,8 +37,9 @@ def held():
 
 
 def before_each_write(monkeypatch, act):
-    write = array_files.write
-    monkeypatch.setattr(array_files, "write", lambda folder, arrays: (act(str(folder)), write(folder, arrays)))
+    for name in ("write_archive", "write_checkpoint"):
+        write = getattr(array_files, name)
+        monkeypatch.setattr(array_files, name, lambda to, arrays, write=write: (act(str(to)), write(to, arrays)))
 
 
 @pytest.mark.parametrize("method", ["lda", pytest.param("ridge", marks=slow)])
@@ -102,27 +101,35 @@ def test_an_interrupted_run_finishes_the_commit_in_hand(settings, tmp_path, monk
     assert len(told) == Store(tmp_path).current() == 1
 
 
-def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(backbone, dataset, tmp_path, monkeypatch):
+@pytest.mark.processes
+def test_ctrl_c_again_and_again_does_not_clear_away_the_commit_in_hand(backbone, dataset, tmp_path):
     learn(tmp_path, dataset / "train", overrides=synthetic.settings(backbone))
-    prune, write, finished = Store.prune, generation.write, threading.Event()
+    words = ["learn", tmp_path, dataset / "test"]
+    with children.started(words, prepare=children.press_ctrl_c_again_and_again_in_a_commit) as child:
+        assert child.finish() not in (0, None), child.output
+    Store(tmp_path).latest().check()
+    assert Store(tmp_path).current() == 2
+    assert Store(tmp_path).record().ledgers == ["main/view-00"]
 
-    def impatiently(*given):
-        for _ in range(3):
-            time.sleep(0.1)
-            if (tmp_path / "task-0002").exists():  # or `learn` has returned, and the signal would stop pytest
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        time.sleep(0.1)
-        write(*given)
 
-    monkeypatch.setattr(generation, "write", impatiently)
-    monkeypatch.setattr(Store, "prune", lambda *given: (prune(*given), finished.set()))
+def test_nor_does_a_ctrl_c_that_lands_before_the_wait_for_it(backbone, dataset, tmp_path, monkeypatch):
+    learn(tmp_path, dataset / "train", overrides=synthetic.settings(backbone))
+    write, close, writers = generation.write, BackgroundWriter.close, []
+    began, go = threading.Event(), threading.Event()
+
+    def interrupted(writer):
+        writers.append(writer)
+        began.wait(LONG)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(generation, "write", lambda *given: (began.set(), go.wait(LONG), write(*given)))
+    monkeypatch.setattr(BackgroundWriter, "close", interrupted)
     with pytest.raises(KeyboardInterrupt):
         learn(tmp_path, dataset / "test")
-    was_finished = finished.is_set()
-    finished.wait(LONG)
+    go.set()
+    close(writers[0])
+    assert Store(tmp_path).current() == 2
     Store(tmp_path).latest().check()
-    assert was_finished and Store(tmp_path).current() == 2
-    assert Store(tmp_path).record().ledgers == ["main/view-00"]
 
 
 def test_a_state_may_change_in_place_once_it_is_handed_over(backbone, dataset, tmp_path):

@@ -1,5 +1,7 @@
 """`backbone.dtype=auto`: what it comes to, that a model keeps it, and that corrections do not depend on it."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from boostcl_jax.learning.method import Method
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.storage import program_cache
+from boostcl_jax.storage.record import Record
 from tests import synthetic
 
 PROBES = [synthetic.image(label, 900, noise=60) for label in range(3)]
@@ -101,6 +104,7 @@ def test_int8_merges_with_no_other_arithmetic(taught, defaults, tmp_path):
 def test_a_model_whose_sums_are_in_bfloat16_goes_on_in_it(taught, defaults, tmp_path, monkeypatch, caplog):
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(Method, "for_learning", lambda method: method)
+        earlier_release.setattr("boostcl_jax.model.Record", functools.partial(Record, rounded_sums=True))
         model = taught(some(range(3), range(2)), overrides=defaults | {"backbone.dtype": "bfloat16"})
     before, more = load(model).predict_proba(PROBES), some(range(3), range(2, 20))
     forget(taught(more, path=model, overrides={}), pixels(more))
@@ -160,8 +164,7 @@ def test_a_lone_image_needs_no_trace_once_its_program_is_on_disk(taught, default
 
     np.testing.assert_allclose([alone("float32"), alone("float32")], [together[:1]] * 2, rtol=1e-3)
     assert len(traces) == 1
-    (file,) = (tmp_path / "boostcl_jax" / "passes").iterdir()
-    file.write_bytes(file.read_bytes()[:-100])
-    np.testing.assert_allclose(alone("float32"), together[:1], rtol=1e-3)
+    (tmp_path / "boostcl_jax" / "passes" / "cache.db").write_bytes(b"damaged" * 1000)
+    np.testing.assert_allclose([alone("float32"), alone("float32")], [together[:1]] * 2, rtol=1e-3)
     assert np.abs(np.log(alone("bfloat16") / together[:1])).max() > 1e-4
     assert len(traces) == 3

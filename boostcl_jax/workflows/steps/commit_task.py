@@ -29,7 +29,6 @@ def commit_task(
     command: str,
     fingerprint: str,
     monitor: Monitor,
-    class_fingerprints: Sequence[str] = (),
     test: Callable[[learner.State, Context], dict[str, Any]] | None = None,
     cache: WorkCache | None = None,
     digests: Sequence[bytes] = (),
@@ -46,7 +45,6 @@ def commit_task(
         command: "train" or "learn".
         fingerprint: Stands for the task's data, so that only the same task takes up its saved epochs.
         monitor: Shows the progress.
-        class_fingerprints: Kept in the lesson as they are.
         test: Scores the new state, for the lesson. If it raises, the model stays as it was.
         cache: Shares training and backbone passes with other runs.
         digests: Each image's digest, by which the model will know it again.
@@ -55,10 +53,8 @@ def commit_task(
         The model after the task, and the main head's held-out scores.
     """
     record, tasks = model.record, len(model.record.lessons)
-    settings = {key: value for key, value in config.flatten(record.config).items() if key not in OPERATIONAL}
-    history = [lesson.fingerprint for lesson in record.lessons]
-    token = hashlib.sha256(json.dumps([settings, record.backbones, history, fingerprint], sort_keys=True).encode())
-    progress, saved_before = store.progress(token.hexdigest()[:16]), cache.saved_seconds if cache else 0.0
+    progress = store.progress(_name_task(model, fingerprint))
+    saved_before = cache.saved_seconds if cache else 0.0
     context = Context(store.hosts, monitor, lambda stage: store.ledger(tasks, stage), progress, cache)
     seen = store.seen()
 
@@ -69,11 +65,25 @@ def commit_task(
             scores = test(state, context)
     if cache:
         monitor.seconds["reused"] = cache.saved_seconds - saved_before
-    lesson = Lesson(
-        command, len(data), len(new_classes), fingerprint, monitor.seconds, scores, list(class_fingerprints)
-    )
+    lesson = Lesson(command, len(data), len(new_classes), fingerprint, monitor.seconds, scores)
     arithmetic = sorted({*record.arithmetic, model.method.for_learning().main.encoder.arithmetic})
     record = replace(record, arithmetic=arithmetic).after(lesson, record.classes + new_classes)
     seen.update(zip(digests, (record.classes[label] for label in data.labels), strict=False))
     store.commit(record, arrays.flatten(state), seen)
     return Model(model.method, state, record), held_out
+
+
+def _name_task(model: Model, fingerprint: str) -> str:
+    """Returns the name under which a task's epochs are saved: a hash of its data, its config and what came before.
+
+    An unchanged config counts as it was stored, so that keys which have come since do not change the name.
+    """
+    record, written = model.record, model.record.config
+    if model.stored_config:
+        stored = config.resolved(config.from_dict(model.stored_config), {})
+        if not config.differences(stored, config.from_dict(record.config)):
+            written = model.stored_config
+    settings = {key: value for key, value in config.flatten(written).items() if key not in OPERATIONAL}
+    history = [lesson.fingerprint for lesson in record.lessons]
+    outline = json.dumps([settings, record.backbones, history, fingerprint], sort_keys=True)
+    return hashlib.sha256(outline.encode()).hexdigest()[:16]
