@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import io
+import logging
 import multiprocessing
 import os
 import resource
@@ -19,7 +21,7 @@ from boostcl_jax.cli import main
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime import process
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.storage import array_files, generation, store
+from boostcl_jax.storage import array_files, arrays, generation, store
 from boostcl_jax.workflows import train as benchmark
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -99,6 +101,16 @@ def fill_the_disk():
     sys.dont_write_bytecode = True  # neither cache may be left with cut entries
     jax.config.update("jax_enable_compilation_cache", False)
     resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+
+
+def save_to_a_full_disk(folder):
+    """Returns the error of writing a checkpoint, and what was logged meanwhile."""
+    logging.basicConfig(stream=(log := io.StringIO()), force=True)
+    fill_the_disk()
+    try:
+        arrays.save(folder, {"weights": np.ones(10_000)}, checkpoint=True)
+    except OSError as error:
+        return str(error), log.getvalue()
 
 
 def lose_the_second_hosts_disk_in_task_2():

@@ -1,10 +1,12 @@
 """The two forms in which named arrays lie on disk: an Orbax checkpoint, and a NumPy archive.
 
 A model's state is a checkpoint, which stock Orbax restores. Gram matrices are archives: every host writes its own,
-while Orbax writes NumPy arrays on process 0 alone, and several times as slowly. Image notes and epochs are too.
+while Orbax writes NumPy arrays on process 0 alone, and an archive is read three times as fast. Image notes and saved
+epochs, which no other program needs, are archives too.
 """
 
 import io
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -48,10 +50,13 @@ def write_checkpoint(folder: epath.Path, arrays: Mapping[str, np.ndarray]) -> No
     # Not in place: Orbax takes brackets in a path for a pattern, and TensorStore has its own client for buckets.
     with tempfile.TemporaryDirectory() as scratch, ocp.Checkpointer(handler, multiprocessing_options=alone) as orbax:
         draft = epath.Path(scratch, "checkpoint")
+        logging.getLogger("absl").addFilter(_has_no_traceback)  # Orbax would log a failure as well as raise it
         try:
             orbax.save(draft, {name: array for name, array in arrays.items() if array.size})
         except ValueError as error:  # as which TensorStore reports a full disk, followed by its source lines
             raise OSError(str(error).partition(" [source locations")[0]) from error
+        finally:
+            logging.getLogger("absl").removeFilter(_has_no_traceback)
         if not (draft / MANIFEST).exists():
             raise OSError(f"Orbax left no whole checkpoint in {scratch}. Set TMPDIR to a plainly named folder")
         copy(draft, folder)
@@ -97,3 +102,7 @@ def sync(path: epath.Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info

@@ -29,7 +29,7 @@ def test_classes_are_appended_and_old_ones_remembered(boostcl, model, tmp_path):
     assert (info["classes"], info["tasks"], info["format_version"]) == (
         ["class-0", "class-1", "class-2", "007", "zebra"],
         2,
-        3,
+        4,
     )
     assert load(model).predict(IMAGES[:5]) == info["classes"]
     assert "007, zebra" in boostcl("info", model).out

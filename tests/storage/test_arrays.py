@@ -11,7 +11,7 @@ from etils import epath
 
 from boostcl_jax import DamagedModel, UserError, learn, load
 from boostcl_jax.storage import arrays
-from tests import synthetic
+from tests import children, synthetic
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "model" / "task-0001" / "grams" / "main" / "view-00"
 ARRAYS = {
@@ -65,6 +65,13 @@ def test_stock_orbax_restores_a_state_without_this_package(backbone, dataset, tm
     state = arrays.flatten(load(tmp_path / "model").state)
     with np.load(files[1]) as restored:
         assert_same(dict(restored), {name: array for name, array in state.items() if array.size})
+
+
+@pytest.mark.processes
+def test_a_checkpoint_that_does_not_fit_is_named_without_a_traceback(folder):
+    with children.FORKS.Pool(1) as pool:
+        error, log = pool.apply_async(children.save_to_a_full_disk, [folder]).get(timeout=120)
+    assert error.startswith(f"Cannot write {folder}") and "Traceback" not in log
 
 
 def test_a_process_on_which_orbax_would_write_nothing_is_refused(folder, monkeypatch):
