@@ -141,10 +141,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _can_share(root: str, launcher: Sequence[str]) -> bool:
-    """Whether `train --reuse` can work in the root. It needs a local folder, and a run of one process."""
-    if "://" in root:
-        return False
-    return not launcher or (launcher[0] == "local" and local.parse([*launcher[1:], "--", "train"]).processes == 1)
+    """Whether `train --reuse` is sure to work in the root. A bucket has no file locks, and a cluster may have none."""
+    return "://" not in root and (not launcher or launcher[0] == "local")
 
 
 def _take_turns(runs: dict[str, Run], locks: Path) -> Iterator[tuple[str, Run]]:

@@ -3,10 +3,11 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-import pydantic
+import msgspec
 from etils import epath
 
 from boostcl_jax.config.keys import KEYS
@@ -22,46 +23,41 @@ ORDER = "data.class_order_seed"
 
 _MODEL = "model.json"  # a run has it from its start, and results.json only at its end
 
+Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 
-class Run(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+
+class Run(msgspec.Struct):
     """A run's folder, and the keys of its results.json that a report reads."""
 
     folder: str
     method: str
     seed: int
     config: dict[str, Any]  # by dotted key, without the unset ones
-    accuracy: list[list[float]]
-    faa: float
-    caa: float | None = None
-    ffm: float | None = None
-    task_accuracy: float | None = None
-    first_stage_accuracy: float | None = None
-    filtered: float | None = None
-    passes: float | None = None
-    overall: list[float] = []
+    accuracy: list[list[Finite]]
+    faa: Finite
+    caa: Finite | None = None
+    ffm: Finite | None = None
+    task_accuracy: Finite | None = None
+    first_stage_accuracy: Finite | None = None
+    filtered: Finite | None = None
+    passes: Finite | None = None
+    overall: list[Finite] = []
     steps: int = 0
     protocol: str = PER_IMAGE
-    seconds: dict[str, float] = {}
-    stored_bytes: dict[str, float] = {}
+    seconds: dict[str, Finite] = {}
+    stored_bytes: dict[str, Finite] = {}
     fingerprints: dict[str, Any] = {}
     devices: dict[str, Any] = {}
     versions: dict[str, Any] = {}
 
-    @pydantic.field_validator("accuracy")
-    @classmethod
-    def _check_matrix(cls, rows: list[list[float]]) -> list[list[float]]:
+    def __post_init__(self) -> None:
+        rows = self.accuracy
         is_triangle = all(len(row) == tasks for tasks, row in enumerate(rows, start=1))
         if not (rows and rows[0] and (len(rows) == 1 or is_triangle)):
-            raise ValueError("row t of the matrix must hold t numbers")
-        return rows
-
-    @pydantic.field_validator("config")
-    @classmethod
-    def _flatten_config(cls, nested: dict[str, Any]) -> dict[str, Any]:
-        config = dict(_flatten(nested))
-        if not isinstance(config.get(ORDER, 0), int):
+            raise ValueError("`accuracy` is not a matrix whose row t holds t numbers")
+        self.config = dict(_flatten(self.config))
+        if not isinstance(self.config.get(ORDER, 0), int):
             raise ValueError(f"`{ORDER}` is not a whole number")
-        return config
 
     @property
     def tasks(self) -> int:
@@ -141,12 +137,10 @@ def _read(file: epath.Path) -> Run | str:
         results = json.loads(file.read_bytes())
         if isinstance(results, dict):
             given = {key: value for key, value in results.items() if value is not None}
-            return Run.model_validate(given | {"folder": str(file.parent)})
+            return msgspec.convert(given | {"folder": str(file.parent)}, Run)
         cause = "it holds no JSON object"
-    except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-        verdict = "missing" if fault["type"] == "missing" else f"not valid ({fault['msg']})"
-        cause = f"`{fault['loc'][0]}` is {verdict}"
+    except msgspec.ValidationError as error:
+        cause = str(error)
     except ValueError as error:
         cause = f"it is not JSON ({error})"
     return f"{file} is malformed: {cause}. Repeat its `boostcl train` command to write it again."

@@ -61,8 +61,7 @@ def test_reuse_reaches_every_run_and_renames_none(dry_run):
     ("flags", "shares"),
     [
         ("", True),
-        ("-- local --processes 1", True),
-        ("-- local --processes 2", False),
+        ("-- local --processes 2", True),
         ("--root gs://bucket/runs", False),
         ("-- slurm", False),
         ("-- tpu run --name pod --zone z", False),

@@ -21,7 +21,7 @@ def test_a_run_counts_once_however_it_is_reached(write_run, tmp_path, caplog):
         ({"results.json": b'{"method": '}, "not JSON"),
         ({"results.json": b"\x80abc"}, "not JSON"),
         ({"results.json": b"[]"}, "no JSON object"),
-        ({"results.json": b"{}"}, "`method` is missing"),
+        ({"results.json": b"{}"}, "missing required field `method`"),
     ],
 )
 def test_without_a_usable_run_the_error_names_the_cause(tmp_path, files, cause):
@@ -44,7 +44,7 @@ def test_without_a_usable_run_the_error_names_the_cause(tmp_path, files, cause):
     ],
 )
 def test_a_wrong_value_is_named(write_run, key, value):
-    with pytest.raises(UserError, match=f"`{key}` is not"):
+    with pytest.raises(UserError, match=rf"malformed: .*`(\$\.)?{key}"):
         runs.find([str(write_run(**{key: value}))])
 
 
