@@ -11,9 +11,10 @@ from jaxtyping import Float
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.backbones import files
 from boostcl_jax.backbones.backbone import load_backbone
+from boostcl_jax.defaults import BACKBONE, IMAGE_SIZE
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
-from boostcl_jax.images.decoding import ImageLike, several
+from boostcl_jax.images.decoding import ImageLike, iterate_images
 from boostcl_jax.runtime.context import Context
 
 _load_published = functools.lru_cache(maxsize=1)(load_backbone)  # local files may change between calls
@@ -21,8 +22,8 @@ _load_published = functools.lru_cache(maxsize=1)(load_backbone)  # local files m
 
 def embed(
     images: Iterable[ImageLike],
-    backbone: str | os.PathLike[str] = "facebook/dinov2-small",
-    image_size: int = 224,
+    backbone: str | os.PathLike[str] = BACKBONE,
+    image_size: int = IMAGE_SIZE,
     *,
     normalize: str = "model",
     dtype: str = "float32",
@@ -52,7 +53,7 @@ def embed(
     """
     if not isinstance(image_size, numbers.Integral):
         raise UserError(f"image_size is {image_size!r}. Images are cut square, so pass one whole number, such as 224.")
-    images, name = list(several(images)), os.fspath(backbone)
+    images, name = list(iterate_images(images)), os.fspath(backbone)
     load = load_backbone if files.is_local(name) else _load_published
     encoder = Encoder(load(name, image_size, normalize, dtype, revision), Frozen())
     return encoder(None, images, np.arange(len(images)), np.zeros(len(images), np.int32), Context())

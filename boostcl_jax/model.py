@@ -18,7 +18,7 @@ from boostcl_jax import config, methods
 from boostcl_jax.backbones import bundles, files
 from boostcl_jax.backbones.backbone import fastest_dtype
 from boostcl_jax.errors import DamagedModel, UserError
-from boostcl_jax.images.decoding import ImageLike, several
+from boostcl_jax.images.decoding import ImageLike, iterate_images
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Predictor
 from boostcl_jax.runtime.hosts import ALONE, Hosts
@@ -60,7 +60,7 @@ class Model:
 
     def predict_proba(self, images: Iterable[ImageLike]) -> Float[np.ndarray, "n classes"]:
         """Returns calibrated probabilities, with the columns in the order of `classes`."""
-        stream, blocks = iter(several(images)), [np.zeros((0, len(self.record.classes)))]
+        stream, blocks = iter(iterate_images(images)), [np.zeros((0, len(self.record.classes)))]
         while block := list(itertools.islice(stream, BLOCK)):
             blocks.append(self._predictor(block).probabilities())
         return np.concatenate(blocks)

@@ -158,7 +158,7 @@ def verdicts(method):
     for gigabytes in CHIPS.values():
         try:
             with on_one_chip(gigabytes):
-                before, after = micro_batches(method), micro_batches(budget.fitted(method, 5000, 100, 10)[0])
+                before, after = micro_batches(method), micro_batches(budget.fit_to_memory(method, 5000, 100, 10)[0])
             yield "fits" if after == before else f"{max(after)} at once"
         except UserError as refusal:
             yield " ".join(re.findall(r"--config\.([\w.]+=\w+)", str(refusal)))

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from boostcl_jax import BoostedRidgeClassifier, DiscriminantClassifier, NumericalError, UserError
+from boostcl_jax import BoostedRidgeClassifier, DiscriminantClassifier, NumericalError, UserError, defaults
 from boostcl_jax.estimator import pickles
 from boostcl_jax.evaluation import metrics
-from boostcl_jax.heads import presets
 from tests.synthetic import blobs
 
 Colour, Level = enum.Enum("Colour", "red green blue grey"), enum.IntEnum("Level", "a b c d")
@@ -279,7 +278,7 @@ def test_boosted_views_beat_as_many_plain_ones_which_beat_one(cifar):
 
 @pytest.mark.parametrize(
     ("large", "width", "ignored"),
-    [(27, 1000, 0.1), pytest.param(90, presets.IN_USE.width, 0.05, marks=pytest.mark.slow)],
+    [(27, 1000, 0.1), pytest.param(90, defaults.IN_USE_HEAD.width, 0.05, marks=pytest.mark.slow)],
 )
 def test_small_classes_survive_beside_large_ones_only_when_balanced(cifar, large, width, ignored):
     features, labels, test_features, test_labels = cifar

@@ -17,6 +17,7 @@ from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.configs import Pretrained
 from boostcl_jax.backbones.positions import resize_positions
 from boostcl_jax.backbones.vit import ViT
+from boostcl_jax.defaults import IMAGE_SIZE
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.threads import map_ahead
 from boostcl_jax.runtime.arrays import PyTree
@@ -104,7 +105,7 @@ class Backbone:
 
 def load_backbone(
     name: str,
-    image_size: int = 224,
+    image_size: int = IMAGE_SIZE,
     normalize: str = "model",
     dtype: str = "float32",
     revision: str | None = None,
@@ -120,8 +121,9 @@ def load_backbone(
         dtype: The type in which products are taken, one of `DTYPES`. "int8" is for passes without gradients on a
             CPU, and stands for "float32" in all others. "auto" is `fastest_dtype`.
         revision: A branch, tag or commit on Hugging Face. Other sources have none, and ignore it.
-        legacy: Whether to read the files as release 0.1 did, which ignored some of their settings. The models that
-            it stored need this to keep their answers.
+        legacy: Whether to read the files as release 0.1 did, whose models need this to keep their answers. It
+            ignored the config beside a PyTorch checkpoint, averaged weights, timm's `model_args` but `num_heads`, the
+            shape of the position grid, `qkv_bias`, and all of the image processor but its mean and deviation.
         attention: "auto", "fused" or "plain": whether bfloat16 attention on an accelerator takes a fused kernel.
 
     Raises:

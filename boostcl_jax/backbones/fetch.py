@@ -13,6 +13,7 @@ import filelock
 
 from boostcl_jax.backbones import checkpoints, configs
 from boostcl_jax.errors import UserError
+from boostcl_jax.runtime.filesystems import cache_folder
 
 _TIMEOUT = 60  # seconds of silence from a server
 
@@ -67,7 +68,7 @@ def _explain_failure(repository: str, revision: str | None, error: Exception) ->
 
 def from_url(url: str, name: str) -> Path:
     """Returns the file in our own cache, in a folder for the backbone `name`: makers reuse the names of files."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boostcl_jax" / "backbones"
+    cache = cache_folder("backbones")
     file = cache / name / url.rpartition("/")[2]
     if file.exists():
         return file

@@ -21,11 +21,11 @@ from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones.backbone import Backbone, fastest_dtype, load_backbone
 from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
+from boostcl_jax.defaults import OWN_TRAINING
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.prototypes import unit
 from boostcl_jax.images.views import augmentation
-from boostcl_jax.methods.small_data import PATCH_DROPOUT
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices
@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 OURS = "boostcl"
 CLASSES = 10
+PATCH_DROPOUT = OWN_TRAINING["train.patch_dropout"]
 LARGEST_ONNX = 1.9 * 2**30  # bytes of weights; one file holds 2 GiB
 PASS_TARGET, INT8_TARGET, STEP_TARGET, TRAINING_TARGET = 1.1, 1, 1.25, 2  # times the best peer's speed
 LEAST_COSINES = {"bfloat16": 0.999, "int8": 0.98}  # of our features with those in float32
@@ -208,7 +209,7 @@ def _prepare_step(
     layout, optimiser = training.layout(backbone.tokens), training.optimiser
     objective = Objective(backbone.vit, adapter, training.criterion, patch_dropout=training.patch_dropout)
     step = loop.make_step(objective, optimiser)
-    stacked = loop.stacked(loop.share_of(batch, layout, Hosts.of_run()), layout)
+    stacked = loop.stack_batch(loop.share_of(batch, layout, Hosts.of_run()), layout)
     carry, frozen = devices.replicate(((params, optimiser.direction().init(params)), frozen))
 
     def run() -> float:

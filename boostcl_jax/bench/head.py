@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from boostcl_jax import defaults
 from boostcl_jax.bench import peers
 from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, race
 from boostcl_jax.bench.workload import FIXED_RIDGE, Samples, Workload
-from boostcl_jax.heads import presets, projection
+from boostcl_jax.heads import projection
 from boostcl_jax.heads.ridge.head import Ridge, RidgeState
 from boostcl_jax.runtime.context import Moments
 
@@ -78,7 +79,7 @@ def _race_choosing_lambda(work: Workload) -> Comparison:
     ratios, checks = [], []
     if work.torch:
         theirs, (weights, ridge), ours = timings["RanPAC"].seconds, answers["RanPAC"], answers[one].ridges[-1]
-        target = 8 if work.width == presets.RANPAC.width else None
+        target = 8 if work.width == defaults.RANPAC_HEAD.width else None
         ratios.append(Ratio.at_least("RanPAC / one view", theirs / timings[one].seconds, target))
         target = 1 if work.has_papers_size else None
         ratios.append(Ratio.at_most(f"{many} / RanPAC", timings[many].seconds / theirs, target))

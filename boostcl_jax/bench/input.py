@@ -142,18 +142,18 @@ def _make_epochs(paths: list[Path], view: Crop, epochs: int, on_device: bool = T
     training = stage.Training(CrossEntropy(), epochs, batch_size, Optimiser(0, 0), lambda _: view)
     task = stage.TaskData(ImageSet(paths, zeros), zeros, None, True, (0,), "bench")
     layout = devices.Layout(jax.local_device_count(), 1, -(-batch_size // jax.local_device_count()))
-    return stage.epochs_of(training, task, Feed(paths, [view], on_device=on_device, **options), layout)
+    return stage.make_epochs(training, task, Feed(paths, [view], on_device=on_device, **options), layout)
 
 
 def _feed(paths: list[Path], view: Crop, epochs: int, **options: Any) -> int:
-    for batch in loop.on_devices(_make_epochs(paths, view, epochs, **options)):
+    for batch in loop.send_batches(_make_epochs(paths, view, epochs, **options)):
         jax.block_until_ready(batch)
     return epochs * len(paths)
 
 
 def _check_views(paths: list[Path], view: Crop) -> Check:
     on_host, planned = (next(_make_epochs(paths[:4], view, 1, on_device).epoch(0))[0] for on_device in (False, True))
-    rendered = np.asarray(jax.jit(Examples.rendered)(planned).inputs.pixels, int)
+    rendered = np.asarray(jax.jit(Examples.render)(planned).inputs.pixels, int)
     error = int(np.abs(rendered - on_host.inputs.pixels).max())
     return Check("The devices make Pillow's views", error == 0, f"the largest difference is {error} of 255")
 

@@ -14,16 +14,16 @@ from boostcl_jax.bench.timing import Comparison, Ratio
 from boostcl_jax.diagnostics import budget, rates
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import run_plan
-from boostcl_jax.images.sets import ImageSet, joined
+from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.runtime.hosts import Hosts
 
 
 def of_config(name: str, overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
     """Yields the rates of each stage that a config trains, on its first task."""
-    settings, _ = run_plan.planned(name, None, overrides)
+    settings, _ = run_plan.plan_run(name, None, overrides)
     method = methods.build(settings, hosts)  # before the data, as it checks the settings
     first = run_plan.steps_of(run_plan.load_data(settings), settings.method)[0]
-    yield from _measure(settings, method, joined([task.train for task in first]), steps, hosts)
+    yield from _measure(settings, method, join_sets([task.train for task in first]), steps, hosts)
 
 
 def on_small_images(overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
@@ -40,7 +40,7 @@ def on_small_images(overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> I
 def _measure(
     settings: ConfigDict, method: methods.Method, data: ImageSet, steps: int, hosts: Hosts
 ) -> Iterator[Comparison]:
-    method, _ = budget.fitted(method, len(data), len(np.unique(data.labels)), 1, hosts)
+    method, _ = budget.fit_to_memory(method, len(data), len(np.unique(data.labels)), 1, hosts)
     if not (found := rates.measure(method, data, steps=steps, hosts=hosts)):
         raise UserError(f"{settings.method} takes no training steps. `boostcl bench backbone` times its passes.")
     for stage, measured in found.items():

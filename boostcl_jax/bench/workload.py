@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boostcl_jax import defaults
 from boostcl_jax.errors import UserError
-from boostcl_jax.heads import presets
 from boostcl_jax.heads.kernels import packed_size
 from boostcl_jax.heads.ridge import schedule
 from boostcl_jax.heads.ridge.head import Ridge
@@ -56,7 +56,7 @@ class Workload:
     @property
     def has_papers_size(self) -> bool:
         """Whether the head is BoostCL's, for which most targets are set."""
-        return (self.views, self.width) == presets.BOOSTCL
+        return (self.views, self.width) == defaults.BOOSTCL_HEAD
 
     def fits(self, plan: str) -> bool:
         """Whether this schedule's work fits in memory, beside the Gram matrices of the task before and of this one."""

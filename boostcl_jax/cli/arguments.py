@@ -138,9 +138,14 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def _add_bench_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 1 if two sides give different answers. commands, memory and growth need one CPU host."
     suites = ("head", "vote", "backbone", "input", "step", "commands", "schedule", "memory", "growth")
     parser.add_argument("suite", nargs="?", choices=suites, help="default: head, vote and backbone")
-    parser.add_argument("--json", metavar="FILE", help="also write the results as JSON; - prints only that")
+    meaning = (
+        "also write the results as JSON; - prints only that. step writes images_a_second, step_rate, input_rate, "
+        "waiting and compile_seconds for each stage, and input writes host_ms"
+    )
+    parser.add_argument("--json", metavar="FILE", help=meaning)
     parser.add_argument("--repeats", type=_parse_count, default=3, help="timed runs after the first (default: 3)")
     sweeps = parser.add_argument_group("sweeps", "Each takes several values, and every combination is run.")
     samples = "samples in a task (default: 5000), or images for commands (default: 1 100 2000)"

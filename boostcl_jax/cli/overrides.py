@@ -1,6 +1,7 @@
 """The `--config.KEY=VALUE` flags, as `ml_collections.config_flags` parses them."""
 
 import itertools
+import keyword
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,8 +29,12 @@ def split_overrides(argv: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     parsed = flags.FlagValues()
     try:
         for key in dict.fromkeys(keys):
+            names = key.split(".")
+            if any(keyword.iskeyword(name) or hasattr(ConfigDict, name) for name in names):
+                flags.DEFINE_string(f"config.{key}", "", "", parsed)  # config_flags reads a key as Python code
+                continue
             blank: Any = ""
-            for name in reversed(key.split(".")):
+            for name in reversed(names):
                 blank = ConfigDict({name: blank})
             config_flags.DEFINE_config_dict("config", blank, flag_values=parsed, sys_argv=[PREFIX + key])
             del parsed.config  # `--config NAME` is left to the command, which may take none

@@ -17,7 +17,7 @@ from boostcl_jax.cli.arguments import call_with
 from boostcl_jax.cli.text import counted
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.decoding import UnreadableImage
-from boostcl_jax.images.loader import decoded
+from boostcl_jax.images.loader import decode_each
 from boostcl_jax.model import Model, load
 from boostcl_jax.sources.folders import find_images, is_table
 from boostcl_jax.sources.tables import guarded, read_rows, refuse_rows
@@ -72,7 +72,7 @@ def _classify(model: Model, paths: list[Path]) -> tuple[list[Path], Float[np.nda
         return paths, model.predict_proba(paths)
     except UnreadableImage:
         readable = []
-        for path, image in decoded(paths):
+        for path, image in decode_each(paths):
             if isinstance(image, UnreadableImage):
                 logger.warning("%s", image)
             else:

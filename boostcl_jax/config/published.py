@@ -8,11 +8,10 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
-from boostcl_jax import methods
+from boostcl_jax import defaults, methods
 from boostcl_jax.config.settings import Values, blank, for_method, updated
-from boostcl_jax.heads import presets
+from boostcl_jax.defaults import ONE_PASS, PLUS
 from boostcl_jax.methods.recipes import BUILT_IN
-from boostcl_jax.methods.small_data import ONE_PASS, PLUS
 
 _ALL: Values = {
     "backbone.name": "sup-21k",
@@ -22,8 +21,8 @@ _ALL: Values = {
     "data.min_area": 0.05,
     "train.batch_size": 128,
     "train.schedule": "constant",
-    "head.views": presets.BOOSTCL.views,
-    "head.width": presets.BOOSTCL.width,
+    "head.views": defaults.BOOSTCL_HEAD.views,
+    "head.width": defaults.BOOSTCL_HEAD.width,
 }
 
 

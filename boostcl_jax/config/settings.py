@@ -18,7 +18,7 @@ from ml_collections.config_dict import placeholder
 
 from boostcl_jax import methods
 from boostcl_jax.backbones import files
-from boostcl_jax.config.keys import DEFAULT_METHOD, KEYS, OPERATIONAL, Key
+from boostcl_jax.defaults import DEFAULT_METHOD, KEYS, OPERATIONAL, Key
 from boostcl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ _PILOT = (
 _SMALL = "Unpack {name}.tar.gz in {parent}. Without that archive, download "
 _SPLITS = "train/CLASS/IMAGE and test/CLASS/IMAGE"
 _ADVICE = {
-    **dict.fromkeys(("imagenet-a", "imagenet-r", "objectnet", "omnibenchmark", "vtab"), _PILOT),
+    **dict.fromkeys(("cub", "imagenet-a", "imagenet-r", "objectnet", "omnibenchmark", "vtab"), _PILOT),
     "cifar100-small": (
         _SMALL + "CIFAR-100 from https://www.cs.toronto.edu/~kriz/cifar.html and save 100 training and 40 test images "
         "a class in {folder}, as {splits}."

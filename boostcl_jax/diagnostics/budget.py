@@ -53,7 +53,7 @@ def estimate(method: Method, samples: int, classes: int, tasks: int) -> Budget:
     return _make_estimator(method, samples, classes, tasks)({})
 
 
-def fitted(
+def fit_to_memory(
     method: Method, samples: int, classes: int, tasks: int, hosts: Hosts = ALONE, begun: bool = False
 ) -> tuple[Method, Budget]:
     """Returns the method with micro-batches that fit every device, and its `estimate`. Every host must call it.
@@ -106,15 +106,15 @@ def fitted(
     )
 
 
-def fitted_to_run(
+def fit_run_to_memory(
     method: Method, benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, begun: bool
 ) -> tuple[Method, Budget]:
-    """Returns `fitted` for the largest step, once all classes are known."""
+    """Returns `fit_to_memory` for the largest step, once all classes are known."""
     largest = max(sum(len(task.train) for task in step) for step in steps)
-    return fitted(method, largest, len(benchmark.class_names), len(steps), hosts, begun)
+    return fit_to_memory(method, largest, len(benchmark.class_names), len(steps), hosts, begun)
 
 
-def disk_of(needs: Budget, steps: list[list[Task]], store: Store) -> float:
+def disk_needed(needs: Budget, steps: list[list[Task]], store: Store) -> float:
     """Returns the bytes that the rest of a run adds to its workdir, at their peak."""
     left = len(steps) - store.current()
     generations = min(left, 1 if store.current() else 2)  # the last task's Grams go once the next are written

@@ -18,7 +18,7 @@ from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 from boostcl_jax.runtime.monitor import Monitor
-from boostcl_jax.training.stage import Descent, TaskData, Training, descent, proposal
+from boostcl_jax.training.stage import Descent, TaskData, Training, prepare_descent, propose
 
 
 class Rates(NamedTuple):
@@ -82,7 +82,7 @@ def _sample_task(method: Method, name: str, data: ImageSet, batch_size: int, bat
 def _measure_stage(stage: Stage, training: Training, task: TaskData, steps: int, hosts: Hosts) -> Rates | None:
     encoder, backbone, rng = stage.encoder, stage.encoder.backbone, np.random.default_rng(0)
     states = encoder.adapter.init(backbone.vit.architecture, backbone.params), stage.head.init(encoder.dim)
-    state, params = proposal(encoder, stage.head, training, states, task, rng)
+    state, params = propose(encoder, stage.head, training, states, task, rng)
     if params is None:
         return None
     noise = rng.standard_normal((len(task.data), backbone.dim), np.float32)
@@ -91,7 +91,9 @@ def _measure_stage(stage: Stage, training: Training, task: TaskData, steps: int,
 
     def start_descent() -> Descent:
         """Each timing has its own, so that none finds the images that another has decoded."""
-        whole = descent(encoder, training, state, params, Clusters.none(backbone.dim), task, rng, Context(hosts))
+        whole = prepare_descent(
+            encoder, training, state, params, Clusters.none(backbone.dim), task, rng, Context(hosts)
+        )
         return whole._replace(epochs=_take_batches(whole.epochs, count))
 
     ready = start_descent()
@@ -135,7 +137,7 @@ def _time_steps(run: Descent, steps: int, hosts: Hosts) -> tuple[float, float, f
 def _time_input(epochs: loop.Loop) -> float:
     """The mean seconds for a batch to reach the devices."""
     start = time.perf_counter()
-    with closing(loop.on_devices(epochs)) as batches:
+    with closing(loop.send_batches(epochs)) as batches:
         for batch in batches:
             jax.block_until_ready(batch)
     return (time.perf_counter() - start) / epochs.per_epoch

@@ -12,16 +12,15 @@ import numpy as np
 from humanize import naturalsize
 from ml_collections import ConfigDict
 
-from boostcl_jax import config, model
+from boostcl_jax import config, defaults, model
 from boostcl_jax.backbones.backbone import fastest_dtype
-from boostcl_jax.config import keys
 from boostcl_jax.diagnostics import budget
 from boostcl_jax.diagnostics.findings import FAILED, Finding, as_failure
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import protocols, run_plan
 from boostcl_jax.images.decoding import UnreadableImage
-from boostcl_jax.images.loader import decoded
-from boostcl_jax.images.sets import ImageSet, joined
+from boostcl_jax.images.loader import decode_each
+from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning.method import Method
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.hosts import Hosts
@@ -49,17 +48,16 @@ class Rehearsal:
     def check_config(self) -> Finding:
         """The config and its overrides are valid. A fault of the workdir is left to the check of that."""
         try:
-            self.settings, self.workdir = run_plan.planned(self.given, self.workdir, self.overrides)
-            self.earlier = run_plan.check_same_config(Store(self.workdir), self.settings)
+            self.settings, self.workdir = run_plan.plan_run(self.given, self.workdir, self.overrides)
+            self.settings, self.earlier = run_plan.resume(Store(self.workdir), self.settings, self.overrides)
         except Exception:  # try again with an empty workdir, where only a fault of the config can raise
             with tempfile.TemporaryDirectory() as empty:
-                self.settings, _ = run_plan.planned(self.given, empty, self.overrides)
+                self.settings, _ = run_plan.plan_run(self.given, empty, self.overrides)
             self.workdir = self.workdir or run_plan.default_workdir(self.given, self.settings.method)
         summary = f"A run of {self.settings.method} on {self.settings.data.source or 'no data'}"
         if self.earlier:
-            config.updated(self.settings, run_plan.as_begun(self.earlier, self.settings))
             summary += f", which goes on after task {len(self.earlier.lessons)}"
-        local = (*keys.OPERATIONAL, "data.source", "backbone.name", "first_backbone.name")  # may differ by host
+        local = (*defaults.OPERATIONAL, "data.source", "backbone.name", "first_backbone.name")  # may differ by host
         alike = {key: value for key, value in config.flatten(self.settings).items() if key not in local}
         return Finding(f"{summary}.", alike=alike)
 
@@ -83,7 +81,7 @@ class Rehearsal:
         if self.method:
             protocols.check_domains(self.settings.method, self.method, self.steps)
         names, tasks = self.benchmark.class_names, self.benchmark.tasks
-        images = joined([part for task in tasks for part in (task.train, task.test)])
+        images = join_sets([part for task in tasks for part in (task.train, task.test)])
         read, problems = _decode_sample(images, self.hosts.index)
         facts = {"classes": len(names), "tasks": len(tasks), "images": len(images), "decoded": read}
         if problems:
@@ -96,7 +94,7 @@ class Rehearsal:
     def check_memory(self) -> Finding:
         """The largest task fits in every host and device. Every host must call it."""
         try:
-            self.method, self.needs = budget.fitted_to_run(
+            self.method, self.needs = budget.fit_run_to_memory(
                 self.method, self.benchmark, self.steps, self.hosts, bool(self.earlier)
             )
         except UserError as error:  # on every host alike
@@ -108,21 +106,21 @@ class Rehearsal:
     def check_disk(self) -> Finding:
         """The workdir has room for the checkpoints."""
         store = Store(self.workdir)
-        needed = int(budget.disk_of(self.needs, self.steps, store))
+        needed = int(budget.disk_needed(self.needs, self.steps, store))
         free = budget.check_disk(needed, store)
         room = "in the bucket" if free is None else f"of the {naturalsize(free)} that are free"
         return Finding(f"Needs about {naturalsize(needed)} {room}.", facts={"bytes": needed, "free_bytes": free})
 
     def first_task(self) -> tuple[Method, ImageSet]:
         """Returns the method and what it learns first."""
-        return self.method, joined([task.train for task in self.steps[0]])
+        return self.method, join_sets([task.train for task in self.steps[0]])
 
 
 def _decode_sample(images: ImageSet, seed: int) -> tuple[int, list[str]]:
     """The number of images that were decoded in the time allowed, and why any of them could not be."""
     order, deadline = np.random.default_rng(seed).permutation(len(images)), time.monotonic() + DECODING_SECONDS
     read, problems = 0, []
-    for _, image in decoded((images.images[row] for row in order.tolist()), least_side=1):
+    for _, image in decode_each((images.images[row] for row in order.tolist()), least_side=1):
         read += 1
         problems += [str(image)] if isinstance(image, UnreadableImage) else []
         if time.monotonic() > deadline:

@@ -1,6 +1,6 @@
 """The memory that a stage's backbone takes on a device, in training and in a pass without gradients.
 
-The counts are in float32, with attention's weights written out. docs/scaling.md compares them with the compiler's.
+The counts are in float32, with attention's weights written out. tests/compiled.py compares them with the compiler's.
 """
 
 from collections.abc import Callable

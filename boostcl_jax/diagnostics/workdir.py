@@ -5,6 +5,7 @@ import itertools
 import os
 import time
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,9 @@ from boostcl_jax.storage import store as stores
 MEND = "Name a --workdir that every host may write. A gs:// path needs the gcs extra, and credentials for its bucket."
 
 
-def shared_and_writable(path: str | os.PathLike[str], hosts: Hosts, settings: ConfigDict | None) -> Finding:
+def check_workdir(
+    path: str | os.PathLike[str], hosts: Hosts, settings: ConfigDict | None, overridden: Collection[str] = ()
+) -> Finding:
     """The workdir holds no other run. Each host saves a checkpoint, and loads the next host's. All must call it."""
     reached = agree(attempt(lambda: Finding(f"{stores.Store(path).path} answers."), MEND), hosts)
     if reached.status == FAILED:  # one host alone may lack the credentials for a bucket
@@ -31,7 +34,7 @@ def shared_and_writable(path: str | os.PathLike[str], hosts: Hosts, settings: Co
     def write() -> Finding:
         store.check_vacant()
         if settings:
-            run_plan.check_same_config(store, settings)
+            run_plan.check_same_config(store, settings, overridden)
         if not arrays.is_remote(store.path):
             folder = Path(store.path)
             new_folders.extend(itertools.takewhile(lambda one: not one.exists(), (folder, *folder.parents)))

@@ -8,10 +8,10 @@ import numpy as np
 import numpy.typing as npt
 from sklearn.utils.validation import check_is_fitted
 
+from boostcl_jax import defaults
 from boostcl_jax.errors import NumericalError, UserError
 from boostcl_jax.estimator import labels
 from boostcl_jax.estimator.base import HeadClassifier, Task, check_memory, head_settings
-from boostcl_jax.heads import presets
 from boostcl_jax.heads.discriminant import Discriminant, LdaState, Sums
 
 
@@ -49,10 +49,10 @@ class DiscriminantClassifier(HeadClassifier):
 
     def __init__(
         self,
-        width: int = presets.DISCRIMINANT_WIDTH,
+        width: int = defaults.DISCRIMINANT_WIDTH,
         random_state: Any = 0,
         *,
-        shrinkage: float = presets.DISCRIMINANT_SHRINKAGE,
+        shrinkage: float = defaults.DISCRIMINANT_SHRINKAGE,
         kernels: str = "auto",
     ) -> None:
         self.width = width
@@ -64,7 +64,8 @@ class DiscriminantClassifier(HeadClassifier):
         """Takes samples out, as if they had never been learned. A class that is left with none goes too.
 
         The samples must have been learned, under these labels. None is kept to check that against, so only what the
-        sums prove impossible is refused.
+        sums prove impossible is refused. A subtraction leaves rounding errors of about 1e-7 of the scatter, which
+        matters only after features that were hundreds of times too large.
 
         Raises:
             UserError: These cannot be learned samples. Nothing has changed.

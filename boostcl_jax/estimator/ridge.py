@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boostcl_jax import defaults
 from boostcl_jax.estimator.base import HeadClassifier, Task, check_memory, head_settings
-from boostcl_jax.heads import calibration, presets
+from boostcl_jax.heads import calibration
 from boostcl_jax.heads.ridge.head import Ridge, RidgeState, voting_weights
 from boostcl_jax.runtime.context import Moments
 
@@ -65,19 +66,19 @@ class BoostedRidgeClassifier(HeadClassifier):
 
     def __init__(
         self,
-        views: int = presets.BOOSTCL.views,
-        width: int = presets.BOOSTCL.width,
-        shrinkage: float = presets.SHRINKAGE,
+        views: int = defaults.BOOSTCL_HEAD.views,
+        width: int = defaults.BOOSTCL_HEAD.width,
+        shrinkage: float = defaults.SHRINKAGE,
         ridge: float | None = None,
         random_state: Any = 0,
         *,
-        activation: str = presets.ACTIVATION,
-        combine: str = "sum",
-        gamma: float = presets.GAMMA,
+        activation: str = defaults.ACTIVATION,
+        combine: str = defaults.ESTIMATOR_COMBINE,
+        gamma: float = defaults.GAMMA,
         balance: bool = False,
         schedule: str = "auto",
         kernels: str = "auto",
-        procedure: str = "sums",
+        procedure: str = defaults.ESTIMATOR_PROCEDURE,
     ) -> None:
         self.views = views
         self.width = width

@@ -33,7 +33,7 @@ def scores(prediction: Prediction, tasks: Sequence[Task]) -> dict[str, Any]:
 
 
 def details(prediction: Prediction, tasks: Sequence[Task]) -> dict[str, np.ndarray]:
-    """Returns the arrays of analysis.npz, which docs/report.md describes. Our methods need no further pass for them."""
+    """Returns the arrays of analysis.npz, which docs/benchmarks.md describes. They cost our methods no pass."""
     decision, labels = prediction.decision, np.concatenate([task.test.labels for task in tasks])
     rows = np.arange(len(labels))
     classes_so_far = np.unique(np.maximum.accumulate([task.train.labels.max() + 1 for task in tasks]))

@@ -15,7 +15,7 @@ from boostcl_jax.learning.method import Method, Stage
 logger = logging.getLogger(__name__)
 
 
-def chosen_source(data: ConfigDict, began_on: str | None) -> str:
+def choose_source(data: ConfigDict, began_on: str | None) -> str:
     """Returns a config's source, or the papers' split of it if the user has that. A run keeps what it `began_on`."""
     folder = PUBLISHED_SPLITS.get(data.source)
     if not folder:

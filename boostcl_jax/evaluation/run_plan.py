@@ -1,5 +1,6 @@
 """What a benchmark run will do: its config, its workdir, its data and its steps. `train` and `doctor` both ask."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -7,8 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from boostcl_jax import config, methods, model
-from boostcl_jax.config import keys
+from boostcl_jax import config, defaults, methods, model
 from boostcl_jax.datasets.sources import Benchmark, Task, load_benchmark
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import protocols
@@ -16,7 +16,7 @@ from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
 
 
-def planned(
+def plan_run(
     config: str | os.PathLike[str] | ConfigDict, workdir: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
 ) -> tuple[ConfigDict, str | os.PathLike[str]]:
     """Returns the resolved config and the workdir that these arguments of `train` stand for."""
@@ -25,7 +25,7 @@ def planned(
     if "data.source" not in overrides:
         store = Store(workdir)
         began_on = store.record().config["data"]["source"] if store.current() else None
-        settings.data.source = protocols.chosen_source(settings.data, began_on)
+        settings.data.source = protocols.choose_source(settings.data, began_on)
     return settings, workdir
 
 
@@ -40,7 +40,7 @@ def load_data(settings: ConfigDict) -> Benchmark:
     data = settings.data
     if not data.source:
         raise UserError("This config names no data. Add --config.data.source=FOLDER, with train/ and test/ inside.")
-    return load_benchmark(**{key: data[key] for key in keys.BENCHMARK})
+    return load_benchmark(**{key: data[key] for key in defaults.BENCHMARK})
 
 
 def steps_of(benchmark: Benchmark, method: str) -> list[list[Task]]:
@@ -48,7 +48,15 @@ def steps_of(benchmark: Benchmark, method: str) -> list[list[Task]]:
     return [benchmark.tasks] if methods.recipe(method).all_at_once else [[task] for task in benchmark.tasks]
 
 
-def check_same_config(store: Store, settings: ConfigDict, overridden: Collection[str] = ()) -> Record | None:
+def resume(store: Store, settings: ConfigDict, overridden: Collection[str]) -> tuple[ConfigDict, Record | None]:
+    """Returns the config with which a run starts or goes on, and the record of what it has done, if anything."""
+    earlier = check_same_config(store, settings, overridden)
+    if not earlier:
+        return settings, None
+    return config.updated(copy.deepcopy(settings), kept_values(earlier, settings, overridden)), earlier
+
+
+def check_same_config(store: Store, settings: ConfigDict, overridden: Collection[str]) -> Record | None:
     """Returns the record of the run that the workdir holds, if any, and refuses a run with another config."""
     if not store.current():
         return None
@@ -58,7 +66,8 @@ def check_same_config(store: Store, settings: ConfigDict, overridden: Collection
             f"{store.path} holds a model that `learn` has added to, or a corrected one. Choose another --workdir."
         )
     stored = config.resolved(model.settings_of(record), {})
-    changed = config.differences(stored, settings, ignore=(*keys.OPERATIONAL, *as_begun(record, settings, overridden)))
+    ignored = (*defaults.OPERATIONAL, *kept_values(record, settings, overridden))
+    changed = config.differences(stored, settings, ignored)
     if changed:
         raise UserError(
             f"{store.path} holds a run with another config: {'; '.join(changed)}. Choose another --workdir."
@@ -66,7 +75,7 @@ def check_same_config(store: Store, settings: ConfigDict, overridden: Collection
     return record
 
 
-def as_begun(record: Record, settings: ConfigDict, overridden: Collection[str] = ()) -> dict[str, Any]:
+def kept_values(record: Record, settings: ConfigDict, overridden: Collection[str]) -> dict[str, Any]:
     """Returns the values that a run keeps, whatever the `settings` that resume it say.
 
     They are those of the keys that came, or whose default changed, after it began, unless the user has `overridden`

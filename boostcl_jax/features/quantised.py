@@ -1,4 +1,8 @@
-"""Backbone passes in int8: the adapter's own `apply`, translated for ONNX Runtime and given one image a call."""
+"""Backbone passes in int8: the adapter's own `apply`, translated for ONNX Runtime and given one image a call.
+
+The patch embedding and the first attention are sensitive to rounding, and stay in float32. To change what is rounded
+is to change the features by which stored int8 models forget.
+"""
 
 import logging
 import weakref

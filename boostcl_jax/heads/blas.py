@@ -12,8 +12,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from boostcl_jax.heads.presets import OWN_ROUNDING
 from boostcl_jax.heads.projection import ACTIVATIONS
+from boostcl_jax.heads.settings import OWN_ROUNDING
 
 
 def place(array: np.ndarray) -> np.ndarray:

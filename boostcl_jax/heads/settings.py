@@ -1,10 +1,13 @@
-"""Checks of a head's settings, which reach it from configs and from Python alike."""
+"""The heads' fixed settings, and checks of those that reach them from configs and from Python alike."""
 
 import math
 import numbers
 from collections.abc import Collection
 
 from boostcl_jax.errors import UserError
+
+OWN_ROUNDING = 16 * 2.0**-23
+"""The least share of itself that a solve adds to a Gram matrix's diagonal entry: 16 times float32's epsilon."""
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -11,8 +11,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from boostcl_jax.heads.presets import OWN_ROUNDING
 from boostcl_jax.heads.projection import ACTIVATIONS
+from boostcl_jax.heads.settings import OWN_ROUNDING
 
 # Left to their defaults, TPUs multiply float32 in bfloat16 and recent GPUs in TF32.
 PRECISION = lax.Precision.HIGHEST

@@ -24,14 +24,14 @@ class CropPlan(NamedTuple):
     distortion: tuple[float, ...]  # the numbers of a `Distortion`, if the view has one
 
 
-class Sketcher(NamedTuple):
+class CropPlanner(NamedTuple):
     """Draws the `CropPlan`s of a `Crop`, distorted or not: the choices that the transform itself would draw."""
 
     crop: Crop
     distorted: Distorted | None = None
 
     @classmethod
-    def of(cls, view: Transform) -> "Sketcher | None":
+    def of(cls, view: Transform) -> "CropPlanner | None":
         """Returns a transform's planner, or None for a function of the user's, which only the host can run."""
         if isinstance(view, Distorted) and isinstance(view.view, Crop):
             return cls(view.view, view)

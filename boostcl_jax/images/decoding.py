@@ -44,7 +44,7 @@ class UnreadableImage(UserError):
     """An image cannot be decoded. The message names the file and the reason."""
 
 
-def several(images: Any) -> Iterator[ImageLike]:
+def iterate_images(images: Any) -> Iterator[ImageLike]:
     """Returns a program's images one by one, with text as paths and arrays of any library as NumPy's.
 
     Raises:
@@ -61,10 +61,10 @@ def several(images: Any) -> Iterator[ImageLike]:
                 f"An array of shape {images.shape} may be one image with its channels first, or three grey ones. "
                 "Pass [np.moveaxis(array, 0, -1)] for one, or list(array) for three."
             )
-    return map(_as_image, column(images, "images"))
+    return map(_as_image, as_column(images, "images"))
 
 
-def column(values: Any, what: str) -> Iterable[Any]:
+def as_column(values: Any, what: str) -> Iterable[Any]:
     """Returns values of which there is one for each image. Refuses what would yield headings, keys or letters."""
     if hasattr(values, "columns"):
         if len(values.columns) != 1:

@@ -65,9 +65,6 @@ class Distorted:
         return np.asarray(ImageOps.solarize(image) if drawn.solarised else image)
 
 
-distorted = Distorted
-
-
 def _jitter_colours(image: Image.Image, drawn: Distortion) -> Image.Image:
     for kind, factor in zip(drawn.kinds, drawn.factors, strict=True):
         image = _JITTER[kind][0](image).enhance(factor)

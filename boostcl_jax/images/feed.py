@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt8
 from PIL import Image
 
-from boostcl_jax.images.crop_plans import Sketcher, measure
+from boostcl_jax.images.crop_plans import CropPlanner, measure
 from boostcl_jax.images.decoding import ImageLike, decode
 from boostcl_jax.images.loader import map_batches
 from boostcl_jax.images.rendering import Edits
@@ -59,7 +59,7 @@ class Feed:
         kept_share: float = KEPT_SHARE,
     ) -> None:
         self._images, self._transforms, self._hosts = images, transforms, hosts
-        planners = list(filter(None, map(Sketcher.of, transforms)))
+        planners = list(filter(None, map(CropPlanner.of, transforms)))
         if len(planners) < len(transforms):
             planners = []
         self._least_side = max((planner.crop.least_side for planner in planners), default=None)

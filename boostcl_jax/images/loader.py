@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import Image
 
-from boostcl_jax.images.crop_plans import CropPlan, Sketcher, measure
+from boostcl_jax.images.crop_plans import CropPlan, CropPlanner, measure
 from boostcl_jax.images.decoding import ImageLike, UnreadableImage, decode
 from boostcl_jax.images.rendering import render
-from boostcl_jax.images.threads import map_ahead, prefetched
+from boostcl_jax.images.threads import map_ahead, prefetch
 from boostcl_jax.images.views import Crop
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, PyTree, padded
@@ -30,7 +30,7 @@ def load_views(
     images: Sequence[ImageLike], order: Int[np.ndarray, " n"], view: Crop, rows: int, *, on_device: bool
 ) -> Iterator[tuple[UInt8[Array, "rows size size 3"], int]]:
     """Yields the central `view` of `images[order]` in padded batches of `rows`, each with its number of real rows."""
-    planner, rng = Sketcher(view), np.random.default_rng(0)  # from which a central crop draws nothing
+    planner, rng = CropPlanner(view), np.random.default_rng(0)  # from which a central crop draws nothing
     prepare: Callable = planner.plan if on_device else view
     batches = map_batches(lambda index: prepare(decode(images[index], view.least_side), rng), order, rows, rows)
 
@@ -39,7 +39,7 @@ def load_views(
         return devices.split(planner.batch(plans, rows, side)), len(plans)
 
     if on_device:
-        for batch, count in prefetched(send(plans) for plans, _, _ in batches):
+        for batch, count in prefetch(send(plans) for plans, _, _ in batches):
             yield _render(*batch), count
     else:
         for views, _, _ in batches:
@@ -82,7 +82,7 @@ def map_batches(
             yield made, padded(np.array(block, np.int32), rows), np.arange(rows) < len(block)
 
 
-def decoded(
+def decode_each(
     items: Iterable[Item], least_side: int | None = None
 ) -> Iterator[tuple[Item, Image.Image | UnreadableImage]]:
     """Pairs each item, in order, with its decoded image or with the reason that it has none."""

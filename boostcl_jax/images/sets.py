@@ -63,7 +63,7 @@ class Dataset:
     test: ImageSet
 
 
-def joined(sets: Sequence[ImageSet]) -> ImageSet:
+def join_sets(sets: Sequence[ImageSet]) -> ImageSet:
     """Returns one set after another as a single set, without fetching any image."""
     starts = np.cumsum([0, *map(len, sets)])
 

@@ -32,7 +32,7 @@ def map_ahead(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def prefetched(items: Iterable[T], ahead: int = 2) -> Generator[T, None, None]:
+def prefetch(items: Iterable[T], ahead: int = 2) -> Generator[T, None, None]:
     """Yields the items, which one other thread makes while the consumer works. An error arrives in its turn."""
     source = iter(items)
     end: Any = object()

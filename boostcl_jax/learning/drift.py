@@ -2,7 +2,7 @@
 
 A head learns how the old classes have moved from the new images alone. What it gets wrong grows with the move, and
 falls with the number of classes that show it. So a task of few classes, or of images that differ little, may keep only
-a share of the change that it has trained.
+a share of the change that it has trained. Without that, digits and clothes score up to 7 points below `lda`.
 """
 
 import numpy as np

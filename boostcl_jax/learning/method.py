@@ -10,6 +10,8 @@ from typing import ClassVar
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.features.sources import EveryTask, FeatureSource, FixedTask, OwnTask
+from boostcl_jax.heads.discriminant import Discriminant
+from boostcl_jax.heads.drift import DriftingDiscriminant
 from boostcl_jax.heads.protocol import AdditiveHead, FollowingHead, Head
 from boostcl_jax.learning import policies
 from boostcl_jax.training.stage import Training
@@ -24,7 +26,7 @@ class Stage:
         head: Learns each task's features once the adapter is trained.
         training: How the adapter is trained, and the head too if it is a `TrainedHead`. None trains nothing.
         drifts: Whether later tasks change the features of earlier images, so that none may be cached. A
-            `FollowingHead` is then shown how they changed.
+            `FollowingHead` is then shown how they changed, and a `Discriminant` is wrapped to be one.
         withheld: The share of images that is kept out of learning, to see how sure the head is of unseen ones.
         sources: The passes that the head reads, side by side, if not each image's under its own task.
         max_drift: A task of c equal classes may move the features that the head follows by about sqrt(c) times this
@@ -43,6 +45,8 @@ class Stage:
     def __post_init__(self) -> None:
         if self.max_drift is not None and not self.max_drift >= 0:
             raise UserError(f"max_drift is {self.max_drift}; it must be 0 or more.")
+        if self.drifts and self.training and not self.sources and isinstance(self.head, Discriminant):
+            object.__setattr__(self, "head", DriftingDiscriminant(self.head))
 
     @property
     def follows(self) -> bool:
@@ -113,6 +117,7 @@ class Method:
 
         To forget an image is to subtract its features, so they must come out the same on any machine. Rounding to
         bfloat16 enlarges a float's last bit a thousandfold, and what then stays behind can swamp the other images.
+        With nine tenths of them forgotten, another machine's bfloat16 changed 3% of the labels.
         """
         if not self.additive or self.rounded_sums:
             return self

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-FILTERS = ("off", "train", "test")
-
 
 def replace_rows(needed: np.ndarray, compute: Callable[[np.ndarray], np.ndarray], others: np.ndarray) -> np.ndarray:
     """Returns `others`, with `compute(rows)` in the rows that are `needed`. If none is, nothing is computed."""

@@ -19,7 +19,7 @@ from boostcl_jax.heads.linear import Linear
 from boostcl_jax.heads.replay import Replay
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.heads.ridge.folds import CrossValidatedRidge
-from boostcl_jax.images.distortions import distorted
+from boostcl_jax.images.distortions import Distorted
 from boostcl_jax.images.views import Transform, augmentation
 from boostcl_jax.learning.policies import Routed
 from boostcl_jax.optimisation.optimiser import Optimiser
@@ -50,7 +50,10 @@ class Parts:
         return Encoder(backbone, adapter, data.crop, taps=tuple(taps), pipeline=data.pipeline)
 
     def taps(self, width: int) -> list[Tap]:
-        """Returns the patch means of up to six blocks before the last, as many as fit in `width` features."""
+        """Returns the patch means of up to six blocks before the last, as many as fit in `width` features.
+
+        The last block is left out, since it otherwise computes only the class token.
+        """
         if width < 0:
             raise UserError(f"The taps' width is {width}; it must be 0 or more.")
         backbone = self._load(**self.config.backbone)
@@ -142,4 +145,4 @@ class Parts:
     def _augmentation(self, size: int) -> Transform:
         data = self.config.data
         view = augmentation(size, min_area=data.min_area, flip=data.flip, brightness=data.brightness, crop=data.crop)
-        return distorted(view, blur=0.1, solarise=0.2) if data.distort else view
+        return Distorted(view, blur=0.1, solarise=0.2) if data.distort else view

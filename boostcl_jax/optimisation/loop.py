@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float
 from tqdm import tqdm
 
 from boostcl_jax.errors import NumericalError
-from boostcl_jax.images.threads import prefetched
+from boostcl_jax.images.threads import prefetch
 from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, PyTree, padded
@@ -116,7 +116,7 @@ def fit(loss: Loss, params: PyTree, frozen: PyTree, optimiser: Optimiser, loop: 
 
     with (
         context.monitor.bar(loop.name, (loop.epochs - first) * loop.examples) as bar,
-        closing(on_devices(loop, first)) as batches,
+        closing(send_batches(loop, first)) as batches,
     ):
         for number, batch in enumerate(batches, first * loop.per_epoch):
             scheduled = ScheduleValues.at(number / (loop.epochs * loop.per_epoch), optimiser)
@@ -130,10 +130,10 @@ def fit(loss: Loss, params: PyTree, frozen: PyTree, optimiser: Optimiser, loop: 
     return jax.device_get(carry[0])
 
 
-def on_devices(loop: Loop, first: int = 0) -> Generator[PyTree, None, None]:
+def send_batches(loop: Loop, first: int = 0) -> Generator[PyTree, None, None]:
     """Yields the stacked batches from epoch `first` on. A thread makes each and sends it to the devices beforehand."""
     batches = (batch for number in range(first, loop.epochs) for batch in loop.epoch(number))
-    return prefetched(devices.split(stacked(batch, loop.layout)) for batch in batches)
+    return prefetch(devices.split(stack_batch(batch, loop.layout)) for batch in batches)
 
 
 def _report(step: _Queued, loop: Loop, context: Context, bar: tqdm) -> None:
@@ -156,7 +156,7 @@ def share_of(examples: PyTree, layout: devices.Layout, hosts: Hosts) -> Batch:
     return jax.tree.map(lambda rows: padded(rows[mine], layout.rows), (examples, mask))
 
 
-def stacked(batch: Batch, layout: devices.Layout) -> PyTree:
+def stack_batch(batch: Batch, layout: devices.Layout) -> PyTree:
     """Returns a batch with its rows cut into devices, steps and micro-batches."""
     return jax.tree.map(lambda rows: rows.reshape(*layout, *rows.shape[1:]), batch)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from boostcl_jax.config.keys import BENCHMARK, KEYS, OPERATIONAL
+from boostcl_jax.defaults import BENCHMARK, KEYS, OPERATIONAL
 from boostcl_jax.report.runs import ORDER, PER_IMAGE, Run
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from etils import epath
 
-from boostcl_jax.config.keys import KEYS
+from boostcl_jax.defaults import KEYS
 from boostcl_jax.errors import UserError
 from boostcl_jax.storage import buckets
 from boostcl_jax.storage.array_files import is_remote
@@ -107,7 +107,7 @@ def find(folders: Sequence[str]) -> list[Run]:
 
 def locate(folder: str) -> epath.Path:
     """Returns the folder or the place in a bucket that a user has named."""
-    return buckets.reached(folder) if is_remote(folder) else epath.Path(os.path.expanduser(folder))
+    return buckets.open_path(folder) if is_remote(folder) else epath.Path(os.path.expanduser(folder))
 
 
 def _search(folder: epath.Path, visited: set[str]) -> Iterator[Run | str]:

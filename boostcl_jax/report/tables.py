@@ -5,7 +5,7 @@ from typing import Any
 
 from humanize import naturalsize
 
-from boostcl_jax.config.keys import KEYS
+from boostcl_jax.defaults import KEYS
 from boostcl_jax.report import formats, published
 from boostcl_jax.report.formats import escape_latex, escape_markdown
 from boostcl_jax.report.rows import NAMED_SETTINGS, Benchmark, Row, Spread, group

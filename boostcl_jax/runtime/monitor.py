@@ -49,7 +49,7 @@ class Monitor:
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
 
 
-def tagged(callback: Callback | None, task: int, metrics: dict[str, float]) -> None:
+def notify_task(callback: Callback | None, task: int, metrics: dict[str, float]) -> None:
     """Calls a user's callback, if there is one, with the task's number in front of the metrics."""
     if callback:
         callback({"task": task, **metrics})

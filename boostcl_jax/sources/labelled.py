@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.images.decoding import ImageLike, column, several
+from boostcl_jax.images.decoding import ImageLike, as_column, iterate_images
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.sources.folders import TABLE_EXTENSIONS, read_class_folder
 from boostcl_jax.sources.names import check_near, near_error, near_pairs, normalise_name, suggest_same, undo_spreadsheet
@@ -48,7 +48,7 @@ def read_source(
     Raises:
         UserError: The layout, a row or a name is wrong or ambiguous.
     """
-    path, renames = Path(os.path.expanduser(source)), name_map(same)
+    path, renames = Path(os.path.expanduser(source)), parse_same(same)
     if os.path.isfile(path) or (path.suffix.lower() in TABLE_EXTENSIONS and not os.path.isdir(path)):
         rows = read_rows(path)
         _check_one_split(path, rows)
@@ -95,7 +95,7 @@ def from_memory(
     for what, values in {"images": images, "labels": labels}.items():
         if isinstance(values, Set):
             raise UserError(f"Pass the {what} as a list. A set has no order by which to pair images and labels.")
-    pictures, given, renames = list(several(images)), list(column(labels, "labels")), name_map(same)
+    pictures, given, renames = list(iterate_images(images)), list(as_column(labels, "labels")), parse_same(same)
     if len(given) != len(pictures):
         raise UserError(f"There are {len(pictures)} image(s) and {len(given)} label(s). Pass one label for each image.")
     if not pictures:
@@ -214,7 +214,7 @@ def _warn_of_added_columns(table: Path, rows: Sequence[Row]) -> None:
         filled = {heading for row in rows for heading, cell in row.cells.items() if cell.strip()}
         if added := sorted(heading for heading in filled if not _PREDICTED_COLUMNS.fullmatch(heading)):
             _log.warning(
-                "The column(s) %s of %s are not read. If they hold corrections, move those into the column label.",
+                "The as_column(s) %s of %s are not read. If they hold corrections, move those into the column label.",
                 ", ".join(map(repr, added)),
                 table,
             )
@@ -226,7 +226,7 @@ def _warn_of_unused(renames: Mapping[str, str], names: Collection[str], source: 
         _log.warning("--same does not apply to %s: no class is named %s.", source, " or ".join(map(repr, unused)))
 
 
-def name_map(same: Mapping[Any, Any] | None) -> dict[str, str]:
+def parse_same(same: Mapping[Any, Any] | None) -> dict[str, str]:
     """Returns a user's `same` as a dict from each given class name to the one meant."""
     if same is not None and not isinstance(same, Mapping):
         raise UserError(f'same is {same!r}. Pass a dict from the names given to those meant: {{"Apple": "apple"}}.')

@@ -1,1 +1,1 @@
-"""Models on disk. docs/format.md describes the layout."""
+"""Models on disk. docs/architecture.md describes the layout."""

@@ -21,7 +21,7 @@ MISSED_RENEWALS = 3  # after which its holder counts as dead
 logger = logging.getLogger(__name__)
 
 
-def reached(url: str | os.PathLike[str]) -> epath.Path:
+def open_path(url: str | os.PathLike[str]) -> epath.Path:
     """Returns a path in a bucket that is known to answer. Nothing need be there yet.
 
     Raises:

@@ -7,7 +7,6 @@ import numpy as np
 from etils import epath
 
 from boostcl_jax.storage import arrays, migrations
-from boostcl_jax.storage.array_files import copy as copy
 from boostcl_jax.storage.record import Record
 
 DIGEST_BYTES = 16

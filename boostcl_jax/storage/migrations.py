@@ -42,7 +42,7 @@ def _images_of_1(_: Arrays) -> Arrays:
 
 
 def _state_of_2(state: Arrays) -> Arrays:
-    """A discriminant gains an empty record of its classes' drift."""
+    """`one-pass`'s head gains an empty drift memory. `lda`'s, whose arrays look the same, never reads it."""
     added = {}
     for head in (name.removesuffix("dropped") for name in state if name.endswith(".head.dropped")):
         added[head + "memory.blur"] = np.zeros(0, np.float32)

@@ -40,7 +40,9 @@ class Store:
             raise UserError(f"Name a model by its folder, not by {path!r}.")
         if arrays.is_remote(path) and not os.fspath(path).startswith("gs://"):
             raise UserError(f"A model is kept in a folder or at a gs:// path, not at {path}.")
-        self.path = buckets.reached(path) if arrays.is_remote(path) else epath.Path(Path(path).expanduser().absolute())
+        self.path = (
+            buckets.open_path(path) if arrays.is_remote(path) else epath.Path(Path(path).expanduser().absolute())
+        )
         self.hosts, self.writer = hosts, writer.Writer(hosts)
         self._seen: Seen | None = None  # of this writer's last commit, which may not be on disk yet
 

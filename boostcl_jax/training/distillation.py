@@ -76,7 +76,7 @@ class Distilled(Objective):
     warmup: float  # the share of the loop for which the projector's last layer is frozen
 
     def encode(self, params: PyTree, frozen: Constants, examples: Examples) -> PyTree:
-        examples = examples.rendered()
+        examples = examples.render()
         sized = [(frozen.weights, examples.crops[:GLOBAL_CROPS])]
         if examples.crops[GLOBAL_CROPS:]:
             local = self.vit.resized(frozen.weights, frozen.local_positions)

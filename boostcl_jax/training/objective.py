@@ -33,7 +33,7 @@ class Examples(NamedTuple):
     crops: tuple[UInt8[Array, "batch side side 3"], ...] = ()  # for self-distillation: global, then local
     edits: tuple[Edits, ...] = ()  # if any, what the devices have yet to do to the pixels and to each crop
 
-    def rendered(self) -> "Examples":
+    def render(self) -> "Examples":
         """Returns the batch with its views made, if the host left that to the devices."""
         if not self.edits:
             return self
@@ -59,7 +59,7 @@ class Objective(loop.Loss):
 
     def encode(self, params: PyTree, frozen: Constants, examples: Examples) -> PyTree:
         state = frozen.adapter if params["adapter"] is None else self.adapter.commit(frozen.adapter, params["adapter"])
-        vit, inputs = self.vit, examples.rendered().inputs
+        vit, inputs = self.vit, examples.render().inputs
         seeds = jnp.asarray(inputs.seeds)
         if self.patch_dropout:
             patches = vit.architecture.patches(inputs.pixels.shape[1])

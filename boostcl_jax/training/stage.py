@@ -111,7 +111,7 @@ def train(
     """
     (adapter_state, head_state), adapter, rng = states, encoder.adapter, np.random.default_rng(task.seed)
     present = np.unique(task.data.labels)
-    adapter_state, params = proposal(encoder, head, training, states, task, rng)
+    adapter_state, params = propose(encoder, head, training, states, task, rng)
     if params is None:
         return adapter_state, head_state
 
@@ -124,7 +124,8 @@ def train(
             return features[:, -encoder.backbone.dim :]
 
         params["head"] = training.criterion.start(params["head"], class_tokens, task.data.labels)
-        params = _fit_or_recall(descent(encoder, training, adapter_state, params, old, task, rng, context), context)
+        descent = prepare_descent(encoder, training, adapter_state, params, old, task, rng, context)
+        params = _fit_or_recall(descent, context)
 
     if params["adapter"] is not None:
         adapter_state = jax.device_get(adapter.commit(adapter_state, params["adapter"]))
@@ -141,7 +142,7 @@ def task_classes(classes: int, old: Clusters) -> TaskClasses:
     return TaskClasses(is_present, Clusters(*(padded(array, rows) for array in old)), is_old)
 
 
-def proposal(
+def propose(
     encoder: Encoder,
     head: Head,
     training: Training,
@@ -163,7 +164,7 @@ def proposal(
     return adapter_state, params
 
 
-def descent(
+def prepare_descent(
     encoder: Encoder,
     training: Training,
     adapter_state: PyTree,
@@ -173,7 +174,7 @@ def descent(
     rng: np.random.Generator,
     context: Context,
 ) -> Descent:
-    """Returns the gradient loop that trains a `proposal`, ready to run."""
+    """Returns the gradient loop that trains what `propose` gave, ready to run."""
     backbone, adapter = encoder.backbone, encoder.adapter
     part = adapter.only(adapter_state, int(adapter.parts(task.tasks.max(keepdims=True))[0]))
     constants = Constants(backbone.weights, part, task_classes(len(np.unique(task.data.labels)), old))
@@ -187,11 +188,11 @@ def descent(
         params = params | distillation.init(rng, backbone.dim, params["head"])
         views += distillation.views(backbone.image_size, local.image_size)
     feed = Feed(task.data.images, views, on_device=encoder.renders, hosts=context.hosts)
-    epochs = epochs_of(training, task, feed, training.layout(backbone.tokens))
+    epochs = make_epochs(training, task, feed, training.layout(backbone.tokens))
     return Descent(objective, params, constants, training.optimiser, epochs)
 
 
-def epochs_of(training: Training, task: TaskData, feed: Feed, layout: devices.Layout) -> loop.Loop:
+def make_epochs(training: Training, task: TaskData, feed: Feed, layout: devices.Layout) -> loop.Loop:
     """Returns a task's batches. An image's order, views and seed depend on the epoch and its position alone."""
     count, labels = len(task.data), np.unique(task.data.labels, return_inverse=True)[1].astype(np.int32)
 

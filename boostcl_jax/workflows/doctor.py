@@ -49,6 +49,10 @@ def doctor(
 
     Weights and data that are missing are downloaded, as `train` would. In a cluster, every host makes this call.
 
+    The checks are named devices, versions, accelerator, config, precision, head, weights, data, workdir, memory, disk,
+    step and input. The last only warns. The head is solved at a width of 384, and its real size is only estimated.
+    Only the first sum over the devices has a time limit: if a host is stuck, the last "Checking" line names the check.
+
     Example:
         ```python
         report = doctor("cifar100", "gs://bucket/cifar100")
@@ -65,7 +69,7 @@ def doctor(
         A report that JSON can hold, without secrets. `ok` says whether the run will work. Each of `checks` has a
         `name`, a `status` ("ok", "warning", "failed" or "skipped"), a `summary`, a `mend`, `facts` and `seconds`.
         `host` is this host's index, and `shared` says whether all hosts came to these findings together. `config`
-        and `environment` hold the settings.
+        and `environment` hold the settings. Where the hosts' facts differ, `facts["by_host"]` has them all.
 
     Raises:
         UserError: There are overrides and no config. Any other fault is a finding.
@@ -89,7 +93,9 @@ def doctor(
     if rehearsal:
         checks.run("weights", rehearsal.check_weights, needs=["config"])
         checks.run("data", rehearsal.check_data, needs=["config"])
-        folder = functools.partial(folders.shared_and_writable, rehearsal.workdir, checks.hosts, rehearsal.settings)
+        folder = functools.partial(
+            folders.check_workdir, rehearsal.workdir, checks.hosts, rehearsal.settings, rehearsal.overrides
+        )
         checks.run("workdir", folder, needs=["devices"] if workdir else ["devices", "config"], joint=True)
         checks.run("memory", rehearsal.check_memory, needs=["devices", "weights", "data"], joint=True)
         checks.run("disk", rehearsal.check_disk, needs=["memory", "workdir"])
@@ -97,7 +103,7 @@ def doctor(
         checks.run("input", trial.check_input, needs=["step"])
     else:
         if workdir:
-            folder = functools.partial(folders.shared_and_writable, workdir, checks.hosts, None)
+            folder = functools.partial(folders.check_workdir, workdir, checks.hosts, None)
             checks.run("workdir", folder, needs=["devices"], joint=True)
         checks.run("step", lambda: trial.check_step(*build_tiny_task(), "A tiny ViT"), needs=["devices"], joint=True)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.images.decoding import several
+from boostcl_jax.images.decoding import iterate_images
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.model import Model
 from boostcl_jax.runtime.monitor import Monitor
@@ -50,8 +50,9 @@ def forget(
             been learned, or nothing is done.
         labels: Each image's class. Without them an image is forgotten under every class that it was learned as.
         classes: Instead of images, the names of classes.
-        purge: Whether to delete the model's earlier generations too, so that nothing can bring the images back. It
-            cannot be undone. Given alone, it does just that, for a model of any method.
+        purge: Whether to delete the model's earlier generations too, and a run's analysis.npz. It cannot be undone.
+            Given alone, it does just that, for a model of any method. Files are deleted, not overwritten, and a merge
+            with an older copy brings the images back.
         inexact: Whether to go ahead where the model learned in a rounding that cannot be repeated here, as int8's on
             another CPU. That leaves a few percent of the images' features behind.
         same: The model's class for each name in the source that is spelled another way.
@@ -101,7 +102,7 @@ def _read_images(
         names, images = check_images.list_labelled(source, labels, model.classes, same, distinct=True)
     else:
         found: list[Any] = []
-        for item in [source] if isinstance(source, str | os.PathLike) else several(source):
+        for item in [source] if isinstance(source, str | os.PathLike) else iterate_images(source):
             found += find_images([item]) if isinstance(item, str | os.PathLike) else [item]
         if not found:
             raise UserError("There are no images among those to forget.")

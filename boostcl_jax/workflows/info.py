@@ -18,6 +18,7 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
 
     Returns:
         What `boostcl info --json` prints: `classes` in the order learned, `tasks`, `history`, `config` and more.
+        `arithmetic` is what it learned in, and `remains` counts the images of forgotten classes whose scatter stays.
 
     Raises:
         DamagedModel: A file is missing, or is not as it was written.

@@ -11,20 +11,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from boostcl_jax import config, methods
-from boostcl_jax.config import keys
+from boostcl_jax import config, defaults, methods
+from boostcl_jax.defaults import LEARN, LEARN_METHOD, LEARN_ONE_VIEW
 from boostcl_jax.diagnostics import budget
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import leave_one_out
 from boostcl_jax.evaluation.labelled import label_numbers
 from boostcl_jax.evaluation.regression import RegressionCheck
 from boostcl_jax.images.sets import ImageSet
-from boostcl_jax.methods.small_data import LEARN, LEARN_METHOD, LEARN_ONE_VIEW
 from boostcl_jax.model import Model, create, restore, settings_of
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.runtime.hosts import Hosts
-from boostcl_jax.runtime.monitor import Callback, Monitor, tagged
+from boostcl_jax.runtime.monitor import Callback, Monitor, notify_task
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
@@ -35,7 +34,7 @@ from boostcl_jax.workflows.steps.repeats import drop_repeats
 
 logger = logging.getLogger(__name__)
 
-_RIDGE_KEYS = {key for key in keys.KEYS if key.startswith("head.")} - {"head.width", *keys.OPERATIONAL}
+_RIDGE_KEYS = {key for key in defaults.KEYS if key.startswith("head.")} - {"head.width", *defaults.OPERATIONAL}
 _MANY_IMAGES = 200  # from which a pass on a CPU is long enough to suggest int8
 
 
@@ -74,18 +73,22 @@ def learn(
         same: The model's class for each name in the source that is spelled another way, as {"Apple": "apple"}.
         distinct: Whether names that differ only by case, spaces or Unicode form are meant as different classes.
         skip_unreadable: Whether to leave out files that cannot be read, instead of refusing.
-        force: Whether an image that the model has learned before counts again.
+        force: Whether an image that the model has learned before counts again. An image under two classes is
+            always learned under both, with a warning.
         callback: Receives a flat dict of numbers, always with `task`. After a training step it has `step` and the
-            loss. Once the task is committed it has `images`, `classes`, `seconds` and any `estimated_accuracy`.
+            loss. Once the task is committed it has `images`, `classes`, `seconds` and any `estimated_accuracy`
+            and `check_accuracy`.
         verbose: Whether to show progress bars.
 
     Returns:
         What `boostcl learn --json` prints: the number of `images` learned and of `repeats` left out, the names
         `added` and all `classes`, the `estimated_accuracy` and `per_class` figures, `suspects` whose labels look
-        wrong (the most doubtful first), and the outcome of any `check`.
+        wrong (the most doubtful first), and the outcome of any `check`. `estimated_from` is the number of images
+        behind the estimate (all for "lda" and "one-pass", else up to 400), and `optimistic` says whether the method
+        trained on them.
 
     Raises:
-        UserError: The input is at fault, or the model would lose more than `max_drop`.
+        UserError: The input is at fault, no image is new, or the model would lose more than `max_drop`.
         NumericalError: A loss or a solve is not finite.
     """
     options.check(overrides, callback)
@@ -119,7 +122,7 @@ def learn(
         classes = list(dict.fromkeys(current.classes + images.names))
         data = ImageSet(images.images.images, label_numbers(images.names, classes)[images.images.labels])
         task = current.record.tasks + 1
-        fitted, needs = budget.fitted(current.method, len(data), len(classes), task, hosts, bool(record))
+        fitted, needs = budget.fit_to_memory(current.method, len(data), len(classes), task, hosts, bool(record))
         current = replace(current, method=fitted)
         logger.info("%d images; %s", len(data), budget.announce(needs, needs.generation, store))
         _suggest_int8(current, len(data))
@@ -132,7 +135,7 @@ def learn(
             stack.enter_context(store.writing(background=True))
             if store.current():
                 raise UserError(f"Another process has just created {model}. Run the command again to add to it.")
-        monitor.notify = functools.partial(tagged, callback if hosts.leads else None, task)
+        monitor.notify = functools.partial(notify_task, callback if hosts.leads else None, task)
         current, held_out = commit_task(
             store, current, data, classes[len(current.classes) :], command="learn",
             fingerprint=images.fingerprint, monitor=monitor, test=regression, digests=images.digests,
@@ -172,7 +175,7 @@ def _resolve_settings(record: Record | None, method: str | None, overrides: Mapp
     """The config of a new model, or that of a stored one with the changes that it may take."""
     if "method" in overrides:
         raise UserError(f"Name the method with --method {overrides['method']}.")
-    if unused := [key for key in overrides if key in keys.TRAIN_ONLY]:
+    if unused := [key for key in overrides if key in defaults.TRAIN_ONLY]:
         raise UserError(f"{unused[0]} is for `train`. `learn` takes all of the images that it is given, as one task.")
     if overrides.get("routing.filter") == "test":
         raise UserError("routing.filter=test is a protocol for benchmarks. A model in use takes off or train.")
@@ -195,6 +198,6 @@ def _resolve_settings(record: Record | None, method: str | None, overrides: Mapp
     settings = config.resolved(settings, overrides)
     if settings.backbone.dtype == "auto":  # a model keeps what "auto" came to when it was made
         settings.backbone.dtype = stored.backbone.dtype
-    if changed := config.differences(stored, settings, ignore=keys.ADJUSTABLE):
+    if changed := config.differences(stored, settings, ignore=defaults.ADJUSTABLE):
         raise UserError(f"These settings are fixed once a model has learned: {'; '.join(changed)}.")
     return settings

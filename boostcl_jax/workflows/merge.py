@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from boostcl_jax import config
-from boostcl_jax.config import keys
+from boostcl_jax import config, defaults
 from boostcl_jax.errors import UserError
 from boostcl_jax.model import Model, settings_of
 from boostcl_jax.runtime.monitor import Monitor
-from boostcl_jax.sources.labelled import name_map
+from boostcl_jax.sources.labelled import parse_same
 from boostcl_jax.sources.names import check_near, near_error
-from boostcl_jax.storage import generation
+from boostcl_jax.storage import array_files
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
@@ -23,7 +22,7 @@ from boostcl_jax.workflows.steps.check_images import CheckedImages
 
 logger = logging.getLogger(__name__)
 
-_MAY_DIFFER = (*keys.ADJUSTABLE, *keys.TRAIN_ONLY)
+_MAY_DIFFER = (*defaults.ADJUSTABLE, *defaults.TRAIN_ONLY)
 
 
 def merge(
@@ -39,7 +38,7 @@ def merge(
 
     Classes of one name become one. An image that several have learned counts once, which needs its sums apart from
     the rest: they are at hand if one model holds all of another, or if both have changed once since they were copied.
-    Otherwise give the images as `shared`.
+    Otherwise give the images as `shared`. Models in float32 and in bfloat16 merge, and predict as the first does.
 
     Example:
         ```python
@@ -79,7 +78,7 @@ def merge(
         found = check_images.list_labelled(shared, None, model.classes, distinct=True)
         images = check_images.check(*found, model.method.encoders.values(), skip_unreadable=True, monitor=monitor)
 
-    merged, renames, repeats = _read_contents(first, model), name_map(same), 0
+    merged, renames, repeats = _read_contents(first, model), parse_same(same), 0
     if unused := set(renames).difference(*(other.record().classes for other in others)):
         raise UserError(f"--same names {min(unused)!r}, which is no class of the models after {first.path}.")
     before = merged.seen.total()
@@ -176,7 +175,7 @@ def _commit(target: Store, first: Store, merged: sums.Contents, images: int) -> 
         if not _is_same_folder(first, target):
             if target.current():
                 raise UserError(f"Another process has just created {target.path}. Name another folder.")
-            generation.copy(first.generation(len(record.lessons)), target.generation(len(record.lessons)))
+            array_files.copy(first.generation(len(record.lessons)), target.generation(len(record.lessons)))
         if first.record().lessons != record.lessons:
             raise UserError(f"{first.path} has changed meanwhile. Run the command again.")
         sums.commit(target, merged, "merge", images)

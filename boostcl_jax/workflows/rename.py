@@ -8,7 +8,7 @@ from typing import Any
 from boostcl_jax.errors import UserError
 from boostcl_jax.sources.labelled import class_name
 from boostcl_jax.sources.names import near_pairs
-from boostcl_jax.storage import generation
+from boostcl_jax.storage import array_files
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
@@ -28,7 +28,8 @@ def rename(
         old: The class's name now.
         new: Its name from now on.
         join: Whether `new` is a class already, which then takes over all images of `old`. The model is then the one
-            that learned them under `new` all along. It needs a method of plain sums, such as "lda".
+            that learned them under `new` all along. It needs a method of plain sums, such as "lda". Classes that
+            share images are refused, because those would count twice.
         backbone: Where the backbone's weights are, if they have moved. Only `join` reads them.
 
     Returns:
@@ -53,7 +54,7 @@ def rename(
         classes = [new if name == old else name for name in record.classes]
         seen = Seen({(digest, new if name == old else name): n for (digest, name), n in before.seen().items()})
         before.check()  # or the copy would hide any damage to the files
-        generation.copy(before.path / "grams", store.generation(number) / "grams")
+        array_files.copy(before.path / "grams", store.generation(number) / "grams")
         store.commit(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), before.state(), seen)
     return {"classes": classes}
 

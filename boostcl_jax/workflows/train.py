@@ -1,7 +1,6 @@
 """A benchmark run: learn each task, test on all so far, checkpoint, and write results.json."""
 
 import contextlib
-import copy
 import functools
 import hashlib
 import io
@@ -10,7 +9,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,18 +17,19 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from boostcl_jax import config, methods, model
+from boostcl_jax import methods, model
+from boostcl_jax.config import differences
 from boostcl_jax.datasets.sources import Benchmark, Task
 from boostcl_jax.diagnostics import budget
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import benchmark_scores, protocols, run_plan
 from boostcl_jax.evaluation.results import summarise, task_metrics
-from boostcl_jax.images.sets import ImageSet, joined
+from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Cache, Predictor
 from boostcl_jax.runtime.context import Context
-from boostcl_jax.runtime.hosts import ALONE, Hosts
-from boostcl_jax.runtime.monitor import Callback, Monitor, tagged
+from boostcl_jax.runtime.hosts import Hosts
+from boostcl_jax.runtime.monitor import Callback, Monitor, notify_task
 from boostcl_jax.storage import arrays, curves
 from boostcl_jax.storage.cache import WorkCache
 from boostcl_jax.storage.record import Record
@@ -63,9 +63,9 @@ def train(
         workdir: A folder or a gs:// path. By default it is runs/CONFIG-METHOD.
         overrides: Config values by dotted key. A mistyped key is refused before any data is loaded.
         callback: Receives a flat dict of numbers, always with `task`. After a training step it has `step` and the
-            loss, as "main stage/loss". After a task is committed it has `images`, and if the task is tested,
-            `accuracy`, `overall` and more.
-            It is called in that order and on the caller's thread, while the next task may have begun.
+            loss, as "main stage/loss". After a task is committed it has `images`, `classes` and `seconds`. If the task
+            is tested, it also has `accuracy` (the FAA so far), `accuracy/task N`, `overall`, `caa`, `ffm`, `passes` and
+            any routing scores. The leading host calls it on the caller's thread, while the next task may have begun.
         reuse: A local folder in which runs share the training and the backbone passes that they have in common.
         verbose: Whether to show progress bars.
 
@@ -77,46 +77,29 @@ def train(
         NumericalError: A loss or a solve is not finite. The tasks before it are kept.
     """
     options.check(overrides, callback)
-    settings, workdir = run_plan.planned(config, workdir, overrides or {})
-    hosts, overridden = Hosts.of_run(), list(overrides or {})
-    return run(settings, workdir, overridden=overridden, hosts=hosts, verbose=verbose, reuse=reuse, callback=callback)
-
-
-def run(
-    settings: ConfigDict,
-    workdir: str | os.PathLike[str],
-    *,
-    overridden: Collection[str] = (),
-    hosts: Hosts = ALONE,
-    verbose: bool = False,
-    reuse: str | os.PathLike[str] | None = None,
-    callback: Callback | None = None,
-) -> dict[str, Any]:
-    """Does the work of `train`, for a resolved config in which the user has `overridden` some keys."""
+    hosts, overrides = Hosts.of_run(), overrides or {}
+    asked, workdir = run_plan.plan_run(config, workdir, overrides)
     if reuse and arrays.is_remote(reuse):
         raise UserError("--reuse takes a local folder.")
     callback = callback if hosts.leads else None
     store = Store(workdir, hosts)
     store.agreed()
-    earlier = run_plan.check_same_config(store, settings, overridden)
-    if earlier:
-        asked = settings
-        settings = config.updated(copy.deepcopy(asked), run_plan.as_begun(earlier, asked, overridden))
-        for difference in config.differences(settings, asked, sides=("as begun", "in a new run")):
-            logger.info("The run keeps its %s.", difference)
+    settings, earlier = run_plan.resume(store, asked, overrides)
+    for difference in differences(settings, asked, sides=("as begun", "in a new run")):
+        logger.info("The run keeps its %s.", difference)
     current = model.create(settings, hosts, earlier)  # before the data, as it checks the parts' settings
     benchmark = run_plan.load_data(settings)
     tasks, test_images = benchmark.tasks, [len(task.test) for task in benchmark.tasks]
     steps = run_plan.steps_of(benchmark, settings.method)
     protocols.check_domains(settings.method, current.method, steps)
-    method, needs = budget.fitted_to_run(current.method, benchmark, steps, hosts, bool(earlier))
+    method, needs = budget.fit_run_to_memory(current.method, benchmark, steps, hosts, bool(earlier))
     current = replace(current, method=method)
-    line = budget.announce(needs, budget.disk_of(needs, steps, store), store)
+    line = budget.announce(needs, budget.disk_needed(needs, steps, store), store)
     logger.info("%d classes in %d tasks; %s", len(benchmark.class_names), len(tasks), line)
     fingerprints = _fingerprint_steps(benchmark, steps, hosts, Monitor(verbose and hosts.leads))
 
     with store.writing(background=True), WorkCache(reuse, hosts) if reuse else contextlib.nullcontext() as shared:
-        record = run_plan.check_same_config(store, settings, overridden)  # again, now that no other writer can come
+        record = run_plan.check_same_config(store, settings, overrides)  # again, now that no other writer can come
         if record:
             _check_same_data(record, fingerprints, store)
             current = model.restore(store, record, current)
@@ -124,7 +107,7 @@ def run(
         cache: Cache = {}
         remaining = range(len(current.record.lessons), len(steps))
         for number in remaining:
-            data = joined([task.train for task in steps[number]])
+            data = join_sets([task.train for task in steps[number]])
             tasks_so_far = [task for step in steps[: number + 1] for task in step]
             is_last = number == len(steps) - 1
             monitor = Monitor(verbose and hosts.leads, f"task {number + 1}/{len(steps)}")
@@ -157,7 +140,7 @@ def run(
 
 def _notify_once_committed(store: Store, callback: Callback | None, task: int, metrics: dict[str, float]) -> None:
     """Calls the callback, but only once the task before these metrics is safely on disk."""
-    store.writer.once_committed(functools.partial(tagged, callback, task, metrics))
+    store.writer.once_committed(functools.partial(notify_task, callback, task, metrics))
 
 
 def _log_accuracy(heading: str, record: Record) -> None:
@@ -188,7 +171,8 @@ def _test(
 ) -> dict[str, Any]:
     """Tests on all tasks so far. After the last one, also writes analysis.npz to the store `final`."""
     leaky = current.record.config["routing"]["filter"] == "test"
-    prediction = Predictor(current.method, state)(joined([task.test for task in tasks]).images, context, cache, leaky)
+    images = join_sets([task.test for task in tasks]).images
+    prediction = Predictor(current.method, state)(images, context, cache, leaky)
     if final:
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **benchmark_scores.details(prediction, tasks))

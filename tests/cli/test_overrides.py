@@ -12,7 +12,7 @@ import pytest
 from absl import flags
 from ml_collections import config_flags
 
-from boostcl_jax import UserError, config
+from boostcl_jax import UserError, config, methods
 from boostcl_jax.cli.arguments import parse
 from boostcl_jax.storage.store import Store
 from tests import synthetic
@@ -29,11 +29,20 @@ ROOT = Path(__file__).parents[2]
         ("learn model photos --config.backbone.revision=12e3", {"backbone.revision": "12e3"}),
         ("learn model photos --config.head.ridge= --config.mine.power -1", {"head.ridge": "", "mine.power": "-1"}),
         ("learn --config.head.balance false -- model photos", {"head.balance": "false"}),
+        ("learn model photos --config.mine.lambda=1 --config.mine.keys 2", {"mine.lambda": "1", "mine.keys": "2"}),
     ],
 )
 def test_overrides_stand_anywhere_and_keep_their_text(line, overrides):
     parsed = parse(shlex.split(line))
     assert (parsed.model, parsed.source, parsed.overrides) == ("model", "photos", overrides)
+
+
+def test_a_plugins_key_may_be_a_python_keyword(monkeypatch):
+    monkeypatch.setitem(methods.RECIPES, "mine", methods.Recipe(print, keys={"mine.lambda": 0.0}))
+    overrides = parse(["learn", "model", "photos", "--config.mine.lambda=1"]).overrides
+    assert config.resolved(config.defaults("mine"), overrides).mine["lambda"] == 1
+    with pytest.raises(UserError, match=r"no config key mine\.lambda"):
+        config.resolved(config.defaults("lda"), overrides)
 
 
 def test_overrides_may_come_before_the_config():
@@ -45,8 +54,6 @@ def test_overrides_may_come_before_the_config():
     ("line", "message"),
     [
         ("learn model photos --config.seed --json", "--config.seed needs a value"),
-        ("learn model photos --config.head.lambda=1", "no config key head.lambda"),
-        ("learn model photos --config.head.keys=1", "no config key head.keys"),
         ("learn model photos --config.=1", "no config key"),
         ("learn model photos --config.seed=1 --flagfile=absent", "absent"),
         ("predict model photos --config.seed=1", "does not take --config.seed"),

@@ -10,7 +10,7 @@ import pytest
 from boostcl_jax import config, methods
 from boostcl_jax.backbones import files
 from boostcl_jax.backbones.backbone import load_backbone
-from boostcl_jax.config.keys import KEYS
+from boostcl_jax.defaults import KEYS
 from boostcl_jax.methods import builder
 from launch import grids
 

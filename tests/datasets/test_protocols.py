@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boostcl_jax import config
-from boostcl_jax.config.keys import BENCHMARK
 from boostcl_jax.datasets.plans import ClassOrder, plan_domains, plan_split
 from boostcl_jax.datasets.sources import load_benchmark
+from boostcl_jax.defaults import BENCHMARK
 from boostcl_jax.errors import UserError
 
 

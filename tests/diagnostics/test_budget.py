@@ -34,7 +34,7 @@ def suggested(refusal):
 def test_every_method_has_an_estimate(chip, backbone, name):
     chip(16)
     method = methods.build(config.resolved(config.defaults(name), synthetic.settings(backbone)))
-    assert budget.PROGRAMS < budget.fitted(method, 100, 10, 2)[1].device < 1e9
+    assert budget.PROGRAMS < budget.fit_to_memory(method, 100, 10, 2)[1].device < 1e9
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_run_that_cannot_fit_is_refused_with_settings_that_fit(chip, name, ove
     chip(gigabytes, host)
 
     def check(more):
-        return budget.fitted(compiled.weightless(f"cifar100:{name}", overrides | more), **CIFAR)[1]
+        return budget.fit_to_memory(compiled.weightless(f"cifar100:{name}", overrides | more), **CIFAR)[1]
 
     with pytest.raises(UserError, match="of memory") as refusal:
         check({})
@@ -71,7 +71,7 @@ def test_a_run_that_cannot_fit_is_refused_with_settings_that_fit(chip, name, ove
 )
 def test_a_step_that_is_too_large_is_cut_to_fit(chip, name, asked, gigabytes, taken):
     chip(gigabytes)
-    method, needs = budget.fitted(compiled.weightless(f"cifar100:{name}", {"train.micro_batch": asked}), **CIFAR)
+    method, needs = budget.fit_to_memory(compiled.weightless(f"cifar100:{name}", {"train.micro_batch": asked}), **CIFAR)
     assert compiled.micro_batches(method) == [taken]
     assert needs == budget.estimate(method, **CIFAR)
     assert needs.device <= gigabytes * 1e9
@@ -100,7 +100,7 @@ def test_a_run_takes_the_micro_batch_that_fits_and_keeps_its_results(command, ba
 def test_no_setting_is_suggested_where_none_would_do(chip):
     chip(0.8)
     with pytest.raises(UserError, match="smaller backbone") as refusal:
-        budget.fitted(compiled.weightless("cifar100:boostcl", {}), **CIFAR)
+        budget.fit_to_memory(compiled.weightless("cifar100:boostcl", {}), **CIFAR)
     assert not suggested(refusal)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boostcl_jax.images.decoding import UnreadableImage
-from boostcl_jax.images.loader import decoded, load_views, map_batches
+from boostcl_jax.images.loader import decode_each, load_views, map_batches
 from boostcl_jax.images.sets import LazyImages
 from boostcl_jax.images.views import Crop
 
@@ -77,7 +77,7 @@ def test_a_dropped_iterator_has_read_little_and_ends_its_threads():
 
 def test_decoded_keeps_order_and_goes_on_after_a_failure():
     items = [*IMAGES[:9], "missing.png", *IMAGES[9:]]
-    pairs = list(decoded(items))
+    pairs = list(decode_each(items))
     assert all(item is paired for item, (paired, _) in zip(items, pairs, strict=True))
     assert isinstance(pairs.pop(9)[1], UnreadableImage)
     assert [image.getpixel((0, 0))[0] for _, image in pairs] == list(range(1, 21))
@@ -85,5 +85,5 @@ def test_decoded_keeps_order_and_goes_on_after_a_failure():
 
 def test_decoded_reads_only_a_few_items_ahead():
     counter = itertools.count()
-    next(decoded(IMAGES[0] for _ in counter))
+    next(decode_each(IMAGES[0] for _ in counter))
     assert next(counter) <= 5

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from boostcl_jax.images.crop_plans import Sketcher
+from boostcl_jax.images.crop_plans import CropPlanner
 from boostcl_jax.images.distortions import Distorted
 from boostcl_jax.images.rendering import render
 from boostcl_jax.images.views import augmentation
@@ -17,7 +17,7 @@ rng, rendered = np.random.default_rng, jax.jit(render)
 
 
 def both(view, images, canvas, seed=0):
-    planner = Sketcher.of(view)
+    planner = CropPlanner.of(view)
     plans = [planner.plan(image, rng([seed, row])) for row, image in enumerate(images)]
     ours = np.asarray(rendered(*planner.batch(plans, len(images) + 1, canvas)), int)
     assert not ours[-1].any()

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from boostcl_jax.images.threads import prefetched
+from boostcl_jax.images.threads import prefetch
 
 
 def test_items_are_made_before_they_are_asked_for_and_only_a_few():
@@ -16,7 +16,7 @@ def test_items_are_made_before_they_are_asked_for_and_only_a_few():
                 third.set()
             yield number
 
-    stream = prefetched(items(), ahead=2)
+    stream = prefetch(items(), ahead=2)
     assert next(stream) == 0
     assert third.wait(timeout=10)
     stream.close()
@@ -24,7 +24,7 @@ def test_items_are_made_before_they_are_asked_for_and_only_a_few():
 
 
 def test_an_error_arrives_after_the_items_before_it():
-    stream = prefetched(1 // number for number in (1, 2, 0, 1))
+    stream = prefetch(1 // number for number in (1, 2, 0, 1))
     assert [next(stream), next(stream)] == [1, 0]
     with pytest.raises(ZeroDivisionError):
         next(stream)

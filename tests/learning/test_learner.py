@@ -29,7 +29,7 @@ def settings(backbone, dataset, name="boostcl", **more):
 
 
 def test_old_prompts_are_bit_identical_after_a_new_task(backbone, dataset, tmp_path):
-    benchmark.run(settings(backbone, dataset), str(tmp_path))
+    benchmark.train(settings(backbone, dataset), str(tmp_path))
     one, two, three = (Store(tmp_path).state(task)["stages.main.adapter.prompts"] for task in (1, 2, 3))
     assert one[0].tobytes() == two[0].tobytes() == three[0].tobytes()
     assert two[1].tobytes() == three[1].tobytes()
@@ -178,7 +178,7 @@ def test_a_run_repeats_no_pass_and_compiles_the_vit_once_for_each_use(backbone, 
     monkeypatch.setattr(ViT, "features", lambda *a, **k: traces.append(len(a[2])) or features(*a, **k))
     noisy = synthetic.write_benchmark(tmp_path / "data", classes=9, noise=150)
     synthetic.write_classes(noisy / "train", [4], count=20)  # tasks differ in every size
-    results = benchmark.run(
+    results = benchmark.train(
         settings(backbone, noisy, data__num_tasks=4, backbone__image_size=12), str(tmp_path / "run")
     )
     assert results["passes"] > 2, "some images must be routed again"
@@ -189,7 +189,7 @@ def test_a_run_repeats_no_pass_and_compiles_the_vit_once_for_each_use(backbone, 
 
 def test_one_boosted_view_is_ridge(backbone, dataset, tmp_path):
     for name in ("ridge", "ridge+boost"):
-        benchmark.run(settings(backbone, dataset, name, head__views=1), str(tmp_path / name))
+        benchmark.train(settings(backbone, dataset, name, head__views=1), str(tmp_path / name))
     np.testing.assert_equal(Store(tmp_path / "ridge").state(3), Store(tmp_path / "ridge+boost").state(3))
 
 
@@ -207,7 +207,7 @@ QUICK = {"replay__epochs": 3, "distill__outputs": 64, "distill__hidden": 32}
 def test_the_first_stage_may_have_another_backbone(backbone, dataset, tmp_path, name, least, shapes):
     other = synthetic.write_backbone(tmp_path / "other", synthetic.backbone_tensors(seed=1, dim=16, patch=8, grid=2))
     more = QUICK | {"first_backbone__name": str(other), "first_backbone__image_size": 24, "head__width": 0}
-    results = benchmark.run(settings(backbone, dataset, name, **more), str(tmp_path / "run"))
+    results = benchmark.train(settings(backbone, dataset, name, **more), str(tmp_path / "run"))
     assert results["faa"] > least  # chance is 17
     state = Store(tmp_path / "run").state(3)
     assert {array: state[f"stages.{array}"].shape for array in shapes} == shapes

@@ -53,3 +53,9 @@ def test_an_adapter_moves_only_its_weights_part_of_the_way():
 def test_a_negative_limit_is_refused(backbone):
     with pytest.raises(UserError, match=r"max_drift is -0\.1"):
         second_task(backbone, -0.1)
+
+
+def test_a_plain_discriminant_follows_the_drift_of_its_stage(backbone):
+    main = methods.build(config.resolved(config.defaults("one-pass"), synthetic.settings(backbone))).main
+    assert methods.Stage(main.encoder, main.head.lda, main.training, drifts=True).follows
+    assert methods.Stage(main.encoder, main.head.lda, main.training).head is main.head.lda

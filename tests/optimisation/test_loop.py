@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from boostcl_jax.config.keys import KEYS
+from boostcl_jax.defaults import KEYS
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.optimisation import loop
 from boostcl_jax.optimisation.optimiser import SCHEDULES, Optimiser

@@ -1,8 +1,13 @@
-"""Our training against outputs that were recorded from the authors' code. docs/agreement.md says how.
+"""Our training against outputs that were recorded from the authors' code.
 
     l2p, l2p-by-task, dualprompt, coda    github.com/LAMDA-CL/LAMDA-PILOT at 5240714
     hide, sprompt                         github.com/thu-ml/HiDe-Prompt at 0ed4333
     ranpac-*                              github.com/RanPAC/RanPAC at 012927f
+
+Their code ran in float32 with PyTorch 2.14 and timm 0.6.13, and was given our starts, order of images, dropout masks,
+k-means seed and replay noise. Its batch vote, prefix pairing, clipping, prompt positions and learned keys were set to
+ours, as docs/methods.md describes. HiDe's several GPUs were emulated by averaging its regulariser over the halves of
+each batch. On ImageNet-R its cosine schedule lags ours by one of 150 epochs.
 
 The recordings hold for the starts and batches that our seeds give, so a change to those needs new ones.
 """

@@ -14,8 +14,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boostcl_jax import DamagedModel, UserError, config, export, forget, info, learn, load, rename, rollback, train
-from boostcl_jax.config import keys
+from boostcl_jax import (
+    DamagedModel,
+    UserError,
+    config,
+    defaults,
+    export,
+    forget,
+    info,
+    learn,
+    load,
+    rename,
+    rollback,
+    train,
+)
 from boostcl_jax.storage import arrays, migrations
 from boostcl_jax.storage.record import Record
 from tests import synthetic
@@ -93,7 +105,7 @@ def test_a_run_keeps_the_plain_value_of_a_key_that_came_after_it_began(backbone,
             return train("folder:ncm", tmp_path, overrides=settings | more, callback=stop)
 
     run(1)
-    monkeypatch.setitem(keys.KEYS, "novelty", keys.Key(0))
+    monkeypatch.setitem(defaults.KEYS, "novelty", defaults.Key(0))
     completed = config.completed
     monkeypatch.setattr(config.settings, "completed", lambda given: config.updated(completed(given), {"novelty": 5}))
     run(2)  # which stores the key, so that its absence no longer tells

@@ -3,7 +3,7 @@ import inspect
 
 import pytest
 
-from boostcl_jax.config import keys
+from boostcl_jax import defaults
 from boostcl_jax.datasets.sources import load_benchmark
 from boostcl_jax.report import rows, runs, tables
 
@@ -40,7 +40,7 @@ def test_one_seed_has_no_deviation_and_joint_training_no_history(write_run, gath
 
 def test_only_equal_configs_share_a_row(write_run, gather):
     write_run()
-    write_run(seed=1, config=dict.fromkeys(keys.OPERATIONAL, "other"))
+    write_run(seed=1, config=dict.fromkeys(defaults.OPERATIONAL, "other"))
     write_run(config={"head.views": 1}, faa=60)
     write_run(config={"head.ridge": 0.5}, faa=50)
     write_run("ncm", config={"head.views": 3}, faa=40)

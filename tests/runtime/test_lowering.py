@@ -11,8 +11,8 @@ from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones.backbone import load_backbone
 from boostcl_jax.heads import xla
 from boostcl_jax.heads.clusters import Clusters
-from boostcl_jax.images.crop_plans import Sketcher
-from boostcl_jax.images.distortions import distorted
+from boostcl_jax.images.crop_plans import CropPlanner
+from boostcl_jax.images.distortions import Distorted
 from boostcl_jax.images.rendering import render
 from boostcl_jax.images.views import augmentation
 from boostcl_jax.optimisation import loop
@@ -46,8 +46,8 @@ def test_the_training_step(platform, backbone, dtype):
     constants = Constants(loaded.params, state, stage.task_classes(3, Clusters.none(32)))
     optimiser, rows = Optimiser(0.1, 0.1), np.zeros((2, 2, 3), np.int32)
     step = loop.make_step(Objective(loaded.vit, adapter, Repelled()), optimiser)
-    sketched = Sketcher(augmentation(16)).batch([], rows=12, side=8)
-    (canvas, edits), mask = loop.stacked((sketched, np.ones(12, bool)), devices.Layout(2, 2, 3))
+    sketched = CropPlanner(augmentation(16)).batch([], rows=12, side=8)
+    (canvas, edits), mask = loop.stack_batch((sketched, np.ones(12, bool)), devices.Layout(2, 2, 3))
     inputs = Inputs(canvas, rows, seeds=rows.astype(np.uint32))
     carry, pace = (params, optimiser.direction().init(params)), loop.ScheduleValues.at(0, optimiser)
     text = lowered(platform, step, carry, constants, pace, (Examples(inputs, rows, edits=(edits,)), mask))
@@ -56,7 +56,7 @@ def test_the_training_step(platform, backbone, dtype):
 
 
 def test_the_views_need_no_gather_and_no_call_to_the_host(platform):
-    sketcher = Sketcher.of(distorted(augmentation(224, min_area=0.1), blur=0.5))
+    sketcher = CropPlanner.of(Distorted(augmentation(224, min_area=0.1), blur=0.5))
     text = lowered(platform, render, *sketcher.batch([], rows=4, side=32))
     assert len(products(text)) == 2
     assert not re.findall(r"stablehlo\.(gather|custom_call).*", text)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from boostcl_jax import UserError, forget, info, learn, load, merge, rename, rollback, train
-from boostcl_jax.diagnostics.workdir import shared_and_writable
+from boostcl_jax.diagnostics.workdir import check_workdir
 from boostcl_jax.runtime.hosts import ALONE
 from boostcl_jax.storage import arrays, buckets
 from boostcl_jax.storage.store import Store
@@ -205,5 +205,5 @@ def test_a_report_says_why_it_cannot_look(bucket, boostcl):
 @pytest.mark.parametrize(("refusals", "status"), [({}, "ok"), ({"POST": 403}, "failed"), ({"GET": 401}, "failed")])
 def test_the_doctor_tries_a_bucket_and_leaves_nothing_there(bucket, refusals, status):
     bucket.refusals = refusals
-    assert shared_and_writable(f"{bucket.url}/a", ALONE, None).status == status
+    assert check_workdir(f"{bucket.url}/a", ALONE, None).status == status
     assert not bucket.objects

@@ -112,9 +112,9 @@ def test_learn_refuses_the_keys_of_a_protocol(dataset, tmp_path, key):
 def test_the_published_split_of_imagenet_r_is_taken_where_a_user_has_it(backbone, tmp_path, caplog):
     settings = synthetic.settings(backbone, data__data_dir=tmp_path, data__num_tasks=1)
     data = config.updated(config.load("imagenet_r", "ncm"), settings).data
-    assert protocols.chosen_source(data, None) == "tfds:imagenet_r"
+    assert protocols.choose_source(data, None) == "tfds:imagenet_r"
     assert "differs from that of LAMDA-PILOT" in caplog.text
 
     synthetic.write_benchmark(tmp_path / "imagenet-r", classes=2, train=2, test=1)
     assert train("imagenet_r:ncm", tmp_path / "run", overrides=settings)["config"]["data"]["source"] == "imagenet-r"
-    assert protocols.chosen_source(data, "tfds:imagenet_r") == "tfds:imagenet_r"
+    assert protocols.choose_source(data, "tfds:imagenet_r") == "tfds:imagenet_r"

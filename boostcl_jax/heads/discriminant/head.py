@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from boostcl_jax import defaults
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.heads import presets, projection, tiling, xla
+from boostcl_jax.heads import projection, tiling, xla
 from boostcl_jax.heads.discriminant import solution
 from boostcl_jax.heads.discriminant import sums as algebra
 from boostcl_jax.heads.discriminant.confidence import FITTED, Constants, Curve, calibrate
@@ -63,9 +64,9 @@ class Discriminant(AdditiveHead, TraceableHead):
 
     output: ClassVar[Literal["scores", "probabilities", "logits"]] = "logits"
 
-    width: int = presets.DISCRIMINANT_WIDTH
+    width: int = defaults.DISCRIMINANT_WIDTH
     taps: int = 1
-    shrinkage: float = presets.DISCRIMINANT_SHRINKAGE
+    shrinkage: float = defaults.DISCRIMINANT_SHRINKAGE
     kernels: str = "auto"
     seed: int = 0
     hosts: Hosts = ALONE

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from boostcl_jax import defaults
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.heads import presets, projection, xla
+from boostcl_jax.heads import projection, xla
 from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size
 from boostcl_jax.heads.protocol import Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.ridge import boosting, regulariser, schedule, vote
@@ -69,13 +70,13 @@ class Ridge(TraceableHead):
             enough to speak for all. "sums" takes them from all that has been learned, so tasks may have any size.
     """
 
-    views: int = presets.RANPAC.views
-    width: int = presets.RANPAC.width
-    shrinkage: float = presets.SHRINKAGE
+    views: int = defaults.RANPAC_HEAD.views
+    width: int = defaults.RANPAC_HEAD.width
+    shrinkage: float = defaults.SHRINKAGE
     ridge: float | None = None
-    activation: str = presets.ACTIVATION
+    activation: str = defaults.ACTIVATION
     combine: str = "sum"
-    gamma: float = presets.GAMMA
+    gamma: float = defaults.GAMMA
     balance: bool = False
     schedule: str = "auto"
     kernels: str = "auto"
@@ -88,7 +89,7 @@ class Ridge(TraceableHead):
         check_choice("combine", self.combine, vote.RULES)
         check_choice("schedule", self.schedule, ("auto", *boosting.SCHEDULES))
         check_choice("kernels", self.kernels, ("auto", *KERNELS))
-        check_choice("procedure", self.procedure, presets.PROCEDURES)
+        check_choice("procedure", self.procedure, defaults.PROCEDURES)
         check_count("views", self.views, 1)
         check_count("width", self.width, 0)
         check_amount("shrinkage", self.shrinkage)

@@ -38,7 +38,7 @@ def working_bytes(schedule: str, sizes: Sizes, devices: int = 1) -> int:
 
 
 def device_bytes(schedule: str, sizes: Sizes, dim: int, devices: int = 1) -> int:
-    """Returns the most that XLA's kernels hold on one device. docs/scaling.md compares it with the compiler's plan."""
+    """Returns the most that XLA's kernels hold on one device. tests/compiled.py compares it with the compiler's."""
     n, width, views = sizes
     rows = -(-n // ROWS) * ROWS
     at_once, rows, products = (1, min(rows, CHUNK), 0) if schedule == "sequential" else (-(-views // devices), rows, 1)

@@ -15,7 +15,7 @@ from PIL import Image
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.images.decoding import ImageLike, UnreadableImage
-from boostcl_jax.images.loader import decoded
+from boostcl_jax.images.loader import decode_each
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.images.spool import Spool
 from boostcl_jax.runtime.hosts import ALONE, Hosts
@@ -181,7 +181,7 @@ def _digest_images(
     own_rows, found, problems = range(len(images))[hosts.share_of], [], []
     with monitor.bar("reading", len(own_rows)) as bar:
         sources = (images.images[row] for row in own_rows)
-        for row, (source, image) in zip(own_rows, decoded(sources, least_side), strict=True):
+        for row, (source, image) in zip(own_rows, decode_each(sources, least_side), strict=True):
             if isinstance(image, UnreadableImage):
                 problems.append(str(image))
             found.append(bytes(32) if isinstance(image, UnreadableImage) else digest(row, source, image))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from boostcl_jax import config
-from boostcl_jax.config.keys import OPERATIONAL
+from boostcl_jax.defaults import OPERATIONAL
 from boostcl_jax.heads.protocol import HeldOut
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
