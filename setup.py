@@ -24,7 +24,6 @@ setup(
         "diskcache>=5.6",
         "etils[epath]",
         "filelock",
-        "flatbuffers",  # with which JAX stores a traced program
         "flax>=0.12",
         "huggingface_hub",
         "humanize",

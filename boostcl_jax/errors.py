@@ -1,4 +1,6 @@
-"""The failures that a command reports in one line instead of a traceback."""
+"""The failures that a command reports in one line instead of a traceback, and how a message lists things."""
+
+from collections.abc import Sequence
 
 
 class UserError(ValueError):
@@ -14,3 +16,9 @@ class DamagedModel(UserError):
 
     def __init__(self, path: object, problem: str) -> None:
         super().__init__(f"The model is damaged at {path}: {problem}. Restore it from a copy.")
+
+
+def abridge(items: Sequence[object], shown: int = 3) -> str:
+    """Returns a phrase that names the first few items, and counts the rest."""
+    listed = ", ".join(map(str, items[:shown]))
+    return listed if len(items) <= shown else f"{listed} and {len(items) - shown} more"

@@ -5,11 +5,11 @@ A tensor that a conversion does not recognise keeps its name, so that `check` re
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from boostcl_jax.errors import UserError
+from boostcl_jax.errors import UserError, abridge
 
 Tensors = dict[str, np.ndarray]
 """Arrays by name. The ViT's own names are paths such as `block_0/query/kernel`."""
@@ -127,14 +127,14 @@ def check(params: Tensors, shapes: Mapping[str, tuple[int, ...]], source: str) -
         "has unknown": params.keys() - shapes.keys(),
         "has misshapen": {name for name in shapes.keys() & params.keys() if params[name].shape != shapes[name]},
     }
-    if found := [f"{problem} tensors ({_abridge(names)})" for problem, names in problems.items() if names]:
+    if found := [f"{problem} tensors ({abridge(sorted(names), 4)})" for problem, names in problems.items() if names]:
         raise UserError(f"The backbone {source} {' and '.join(found)}. {_MEND}")
 
 
 def require(tensors: Tensors, ranks: Mapping[str, int], source: object) -> None:
     """Refuses tensors that lack one of these names, with this number of axes."""
     if missing := [name for name, rank in ranks.items() if name not in tensors or tensors[name].ndim != rank]:
-        raise UserError(f"The backbone {source} lacks tensors ({_abridge(missing)}). {_MEND}")
+        raise UserError(f"The backbone {source} lacks tensors ({abridge(sorted(missing), 4)}). {_MEND}")
 
 
 def add_zero_biases(params: Tensors, roles: Collection[str]) -> Tensors:
@@ -198,8 +198,3 @@ def _merge_axes(layer: str, leaf: str, tensor: np.ndarray) -> np.ndarray:
     if leaf != "/kernel" or tensor.ndim < 2:
         return tensor.ravel()
     return tensor.reshape((len(tensor), -1) if layer in ("query", "key", "value") else (-1, tensor.shape[-1]))
-
-
-def _abridge(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:4]) + (f" and {len(ordered) - 4} more" if len(ordered) > 4 else "")

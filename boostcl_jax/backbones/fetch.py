@@ -2,9 +2,7 @@
 
 import http.client
 import logging
-import os
 import shutil
-import tempfile
 import urllib.request
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,7 +11,7 @@ import filelock
 
 from boostcl_jax.backbones import checkpoints, configs
 from boostcl_jax.errors import UserError
-from boostcl_jax.runtime.filesystems import cache_folder
+from boostcl_jax.runtime.filesystems import cache_folder, draft_of
 
 _TIMEOUT = 60  # seconds of silence from a server
 
@@ -87,12 +85,7 @@ def from_url(url: str, name: str) -> Path:
 def _download(url: str, file: Path) -> None:
     """`file` appears whole or not at all."""
     _log.info("Downloading %s to %s", url, file)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=file.parent) as staging:
-        partial = Path(staging, file.name)
-        with urllib.request.urlopen(url, timeout=_TIMEOUT) as response, partial.open("wb") as stream:
-            shutil.copyfileobj(response, stream)
-            if response.length:  # bytes promised and not sent; urllib takes a dropped connection for the end
-                raise ConnectionError(f"the transfer ended {response.length} bytes early")
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
+    with draft_of(file) as draft, urllib.request.urlopen(url, timeout=_TIMEOUT) as response, draft.open("wb") as stream:
+        shutil.copyfileobj(response, stream)
+        if response.length:  # bytes promised and not sent; urllib takes a dropped connection for the end
+            raise ConnectionError(f"the transfer ended {response.length} bytes early")

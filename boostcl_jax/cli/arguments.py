@@ -85,10 +85,10 @@ def _build_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "evaluate", "Test a model on a SOURCE.", "model")
     evaluate.add_argument("--plot", metavar="FILE", help="draw the confusion matrix to a .png, .svg or .pdf")
 
-    rename = command("rename", "corrections", "Give a class another name.", "model", "old", "new")
+    rename = command("rename", "models", "Give a class another name.", "model", "old", "new")
     rename.add_argument("--join", action="store_true", help="NEW is a class already: make the two one")
 
-    forget = command("forget", "corrections", "Take images or classes out of a model.", "model")
+    forget = command("forget", "models", "Take images or classes out of a model.", "model")
     forget.add_argument("source", nargs="*", metavar="SOURCE", help="a class folder, a table, or image files")
     forget.add_argument(
         "--class",
@@ -102,13 +102,13 @@ def _build_parser() -> argparse.ArgumentParser:
     forget.add_argument("--purge", action="store_true", help="delete the history too; this cannot be undone")
     forget.add_argument("--inexact", action="store_true", help="go ahead where rounding cannot be repeated")
 
-    merge = command("merge", "corrections", "Make the model that saw all that several models saw.", "out")
+    merge = command("merge", "models", "Make the model that saw all that several models saw.", "out")
     merge.add_argument("models", nargs="+", metavar="MODEL")
     merge.add_argument("--shared", metavar="SOURCE", help="the images that several of them have learned")
 
-    info = command("info", "info", "Describe and check a model or an export.", "model")
-    command("rollback", "corrections", "Undo the last learn, rename, forget or merge.", "model")
-    export = command("export", "export", "Write only what prediction needs.", "model", "out")
+    info = command("info", "models", "Describe and check a model or an export.", "model")
+    command("rollback", "models", "Undo the last learn, rename, forget or merge.", "model")
+    export = command("export", "models", "Write only what prediction needs.", "model", "out")
     export.add_argument("--format", choices=("native", "onnx"), default="native", help="onnx runs without this library")
     export.add_argument("--int8", action="store_true", help="with onnx: a smaller file that is faster on a CPU")
     export.add_argument("--with-backbone", action="store_true", help="for a machine with no network")

@@ -75,6 +75,7 @@ def _configure_process(arguments: argparse.Namespace, logger: logging.Logger) ->
     if not distributed:
         _silence_false_errors()
     from boostcl_jax.runtime import process
+    from boostcl_jax.runtime.hosts import Hosts
 
     process.configure(cached=arguments.command != "bench")  # which times compilation
     if distributed:
@@ -82,7 +83,7 @@ def _configure_process(arguments: argparse.Namespace, logger: logging.Logger) ->
         # The doctor must be the first to use the devices, or their faults would end it before it could name them.
         process.join(*place, arguments.host_timeout, cached=arguments.command != "doctor")
         with contextlib.suppress(Exception):  # JAX does not start, which only the doctor lives to report
-            if not process.leads():
+            if not Hosts.of_run().leads:
                 logger.setLevel(logging.ERROR)
 
 

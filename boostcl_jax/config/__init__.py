@@ -2,14 +2,11 @@
 
 from boostcl_jax.config.settings import (
     Values,
-    blank,
     completed,
     defaults,
     differences,
     flatten,
-    for_method,
     from_dict,
-    keys_of,
     load,
     resolved,
     shipped,
@@ -18,6 +15,6 @@ from boostcl_jax.config.settings import (
 from boostcl_jax.defaults import Key
 
 __all__ = [
-    "Key", "Values", "blank", "completed", "defaults", "differences", "flatten", "for_method", "from_dict", "keys_of",
-    "load", "resolved", "shipped", "updated",
+    "Key", "Values", "completed", "defaults", "differences", "flatten", "from_dict", "load", "resolved", "shipped",
+    "updated",
 ]  # fmt: skip

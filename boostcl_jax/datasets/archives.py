@@ -3,7 +3,6 @@
 import gzip
 import logging
 import tarfile
-import tempfile
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import numpy.typing as npt
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.runtime.filesystems import draft_of
 
 _log = logging.getLogger(__name__)
 
@@ -59,13 +59,12 @@ def require_images(paths: list[Path], labels: npt.ArrayLike, listing: Path) -> I
 def _unpack(archive: Path, folder: Path) -> None:
     """`folder` appears whole or not at all."""
     _log.info("Unpacking %s", archive)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as staging, tarfile.open(archive) as tar:
-        tar.extractall(staging, filter=_require_plain_member)
+    with draft_of(folder) as draft, tarfile.open(archive) as tar:
+        tar.extractall(draft.parent, filter=_require_plain_member)
         while tar.fileobj and tar.fileobj.read(2**20):  # gzip compares its checksum only at the very end
             pass
-        if not Path(staging, folder.name).is_dir():
+        if not draft.is_dir():
             raise UserError(f"{archive} does not hold the folder {folder.name}. Download it from its authors.")
-        Path(staging, folder.name).rename(folder)
 
 
 def _require_plain_member(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:

@@ -116,7 +116,7 @@ class Encoder:
         stacked = jax.tree.map(lambda x: x.reshape(layout.steps, -1, *x.shape[1:]), inputs)
         steps, vit = -(-count // (layout.devices * layout.micro)), self.backbone.vit.clone(taps=self.taps)
         with jax.default_matmul_precision("highest") if self.precise else contextlib.nullcontext():
-            encoded = passes.run(vit, adapter, self.backbone.weights, state, stacked, steps)
+            encoded = passes.jit_encode()(vit, adapter, self.backbone.weights, state, stacked, steps)
         return np.asarray(encoded).reshape(layout.rows, -1)[:count]
 
 
@@ -161,7 +161,7 @@ class PreparedEncoder:
         encoder, backbone, hosts = self.encoder, self.encoder.backbone, context.hosts
         layout, view = devices.inference_layout(backbone.tokens), Crop(backbone.image_size, encoder.crop)
         if backbone.int8:  # a batch is shared among all cores, which may far outnumber the devices
-            layout = layout._replace(steps=layout.steps * -(-onnx.cores() // layout.devices))
+            layout = layout._replace(steps=layout.steps * -(-devices.cores() // layout.devices))
         if len(images) <= layout.devices:  # one more compilation, so that a lone image does not cost a whole batch
             layout = layout._replace(steps=1, micro=1)
         encode: ByRow = functools.partial(encoder.encode, state, layout=layout)

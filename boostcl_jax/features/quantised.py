@@ -88,8 +88,9 @@ def _translate(
         logger.info("Rounding %s to int8. Passes with gradients, if any, stay in float32.", backbone.name)
         return translate(features, (backbone.params, merged), call, int8=True)
 
-    if as_input and program_cache.is_ours(adapter):
-        return program_cache.cached("int8", [backbone.identity, repr(signature)], build)
+    is_ours = type(adapter).__module__.startswith("boostcl_jax.")  # another's `repr` may not say all that it does
+    if as_input and is_ours:
+        return program_cache.cached([backbone.identity, repr(signature)], build)
     return build()
 
 

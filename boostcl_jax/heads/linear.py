@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from boostcl_jax.heads import lone
 from boostcl_jax.heads.protocol import Footprint, HeldOut, Scorer, TrainedHead
 from boostcl_jax.heads.replay import Gaussians, Replay
 from boostcl_jax.heads.sampling import choose_probes
@@ -24,6 +23,7 @@ from boostcl_jax.runtime.hosts import ALONE, Hosts
 COLUMNS = 32  # the axis of a task's classes is padded from here
 CLASSES = 128  # and that of all classes from here
 ROWS = 128  # samples scored at once
+MARGIN = 5.0  # in logits, by which a column that had no gradient is fitted to win
 
 
 class Trunk(NamedTuple):
@@ -124,7 +124,7 @@ class Linear(TrainedHead):
         means = gaussians.means
         if start.trunk is not None:
             means = in_blocks(functools.partial(_hidden, start.trunk), means, ROWS)
-        final = start._replace(out=lone.fit_untrained_columns(start.out, means, gaussians.labels))
+        final = start._replace(out=_fit_untrained_columns(start.out, means, gaussians.labels))
         if self.replay and owners.any():
             final = self._align(self.replay, final, gaussians, owners)
         next_start = final if self.replay and self.replay.lasting else start
@@ -187,6 +187,26 @@ class Alignment(loop.Loss):
             norms = jnp.sqrt(raw**2 @ blocks + 1e-12)
             raw /= self.temperature * jnp.mean(norms, axis=1, where=blocks.any(axis=0), keepdims=True)
         return losses.cross_entropy(raw, labels, blocks.any(axis=1)), ()
+
+
+def _fit_untrained_columns(
+    out: layers.Dense, means: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]
+) -> layers.Dense:
+    """Returns `out`, with each column that is still zero fitted to the class means by least squares.
+
+    Such a class was alone in its task, where cross-entropy has no gradient.
+    Its column is to beat the best trained one by `MARGIN` at its own mean, and to lose by as much at the others.
+    """
+    kernel, bias = np.array(out["kernel"]), np.array(out["bias"])
+    lone = np.flatnonzero(~kernel.any(axis=0))
+    if not len(lone):
+        return out
+    trained = np.delete(means @ kernel + bias, lone, axis=1)
+    best = trained.max(axis=1, keepdims=True) if trained.size else 0.0
+    targets, centre = best + np.where(labels[:, None] == lone, MARGIN, -MARGIN), means.mean(axis=0)
+    kernel[:, lone] = np.linalg.lstsq(means - centre, targets - targets.mean(axis=0), rcond=1e-2)[0]
+    bias[lone] = targets.mean(axis=0) - centre @ kernel[:, lone]
+    return {"kernel": kernel, "bias": bias}
 
 
 def _class_means(features: np.ndarray, labels: np.ndarray) -> Gaussians:

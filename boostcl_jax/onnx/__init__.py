@@ -4,7 +4,6 @@ JAX stays the one definition of the model. Most modules here need the `onnx` ext
 """
 
 import importlib.util
-import os
 
 from boostcl_jax.errors import UserError
 
@@ -22,8 +21,3 @@ def require(purpose: str) -> None:
     """Raises a `UserError` that names the extra, unless it is installed. `purpose` starts the message."""
     if not installed():
         raise UserError(f'{purpose} needs ONNX Runtime. Install the extra: pip install ".[onnx]"')
-
-
-def cores() -> int:
-    """Returns the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

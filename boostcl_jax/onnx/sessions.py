@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from boostcl_jax.onnx import Untranslatable, cores
+from boostcl_jax.onnx import Untranslatable
+from boostcl_jax.runtime.devices import cores
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read once, on import
 

@@ -28,18 +28,14 @@ def configure(enabled: bool) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def is_on() -> bool:
-    """Returns whether JAX keeps compiled programs on disk."""
-    return bool(jax.config.values["jax_enable_compilation_cache"] and jax.config.values["jax_compilation_cache_dir"])
-
-
 def keep_if_shared(hosts: Hosts) -> None:
     """Turns the cache off on every host, unless all find the same folder at the same path. Every host must call it.
 
     Only process 0 writes to the cache. Hosts with GPUs share out the tuning of a program as they compile it, so those
     that miss the cache would wait for ever for one that hits it. JAX 0.10 puts the folder's path in each key.
     """
-    folder = jax.config.values["jax_compilation_cache_dir"] if is_on() else None
+    is_on = jax.config.values["jax_enable_compilation_cache"]
+    folder = (jax.config.values["jax_compilation_cache_dir"] or None) if is_on else None
     _set_enabled(False)  # the programs that carry the answers must not come from it
     if _is_shared(folder, hosts):
         _set_enabled(True)

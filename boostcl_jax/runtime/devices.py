@@ -1,6 +1,7 @@
 """This host's devices, and how a batch is cut for them."""
 
 import math
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,6 +95,11 @@ def inference_layout(tokens: int) -> Layout:
 def describe() -> dict[str, str | int]:
     """Returns the kind and number of all devices, and the number of hosts, as results record them."""
     return {"kind": jax.devices()[0].device_kind, "count": jax.device_count(), "hosts": jax.process_count()}
+
+
+def cores() -> int:
+    """Returns the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def host_memory() -> int:

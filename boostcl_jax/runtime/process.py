@@ -7,7 +7,7 @@ import platform
 import jax
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.runtime import compilation_cache
+from boostcl_jax.runtime import compilation_cache, devices
 from boostcl_jax.runtime.filesystems import configure_buckets
 from boostcl_jax.runtime.hosts import Hosts
 
@@ -22,8 +22,7 @@ def configure(cached: bool = True) -> None:
     is_set_by_flag = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not is_set_by_flag:
         # XLA runs attention's batched products on one thread, so cores do more as devices of their own.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        jax.config.update("jax_num_cpu_devices", min(cores, MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", min(devices.cores(), MOST_CPU_DEVICES))
     _keep_freed_memory()
 
 
@@ -57,11 +56,6 @@ def join(
         compilation_cache.keep_if_shared(Hosts.of_run())
     else:
         compilation_cache.configure(enabled=False)
-
-
-def leads() -> bool:
-    """Returns whether this is the process that writes logs and results."""
-    return jax.process_index() == 0
 
 
 def _keep_freed_memory() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boostcl_jax.errors import UserError
+from boostcl_jax.errors import UserError, abridge
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.sources.clutter import is_clutter, may_be_clutter
 from boostcl_jax.sources.names import normalise_name, suggest_same
@@ -68,7 +68,7 @@ def read_class_folder(
     empty = [path for path in class_folders if not images[_class_of(path)]]
     if empty and not (allow_empty and names):
         hint = _suggest_table(skipped)
-        raise UserError(f"No images in {_abridge(empty)}. Add images to each class folder, or remove it.{hint}")
+        raise UserError(f"No images in {abridge(empty)}. Add images to each class folder, or remove it.{hint}")
     if len(class_folders) == 1 and names[0] not in meant:
         _check_not_enclosing(class_folders[0], images[names[0]])
         generic = names[0].lower() in _GENERIC_NAMES or parse_split(names[0])
@@ -118,7 +118,7 @@ def _list_top_level(root: Path, meant: Collection[str]) -> tuple[list[Path], lis
         _check_not_batches(root, folders, meant)
     advice = _LAYOUT + _suggest_table(others)
     if loose := list(filter(_is_image, others)):
-        raise UserError(f"Images lie directly in {root}, so they have no class: {_abridge(loose)}. {advice}")
+        raise UserError(f"Images lie directly in {root}, so they have no class: {abridge(loose)}. {advice}")
     if not folders:
         raise UserError(f"{root} holds no classes. {advice}")
     return folders, others
@@ -150,8 +150,8 @@ def _check_not_batches(root: Path, folders: Sequence[Path], meant: Collection[st
         batches = [path for path in inner if inner[path] & classes]
         first = min(batches, key=lambda path: "train" not in path.name.lower())
         raise UserError(
-            f"{root} holds splits or batches ({_abridge([path.name for path in batches])}), whose subfolders seem to "
-            f"be the classes ({_abridge(sorted(classes))}). Pass {first} or another of them, one at a time. "
+            f"{root} holds splits or batches ({abridge([path.name for path in batches])}), whose subfolders seem to "
+            f"be the classes ({abridge(sorted(classes))}). Pass {first} or another of them, one at a time. "
             f"If they are classes, add {suggest_same([(_class_of(path), _class_of(path)) for path in batches])}."
         )
 
@@ -165,7 +165,7 @@ def _check_not_enclosing(only: Path, images: Sequence[Path]) -> None:
             return
         inner, nested = inner.parent, [inner.name]
     raise UserError(
-        f"{only.parent} holds only {only.name}/, which seems to enclose the classes ({_abridge(sorted(set(nested)))}). "
+        f"{only.parent} holds only {only.name}/, which seems to enclose the classes ({abridge(sorted(set(nested)))}). "
         f"Pass {inner} instead. If it is one class, add {suggest_same([(_class_of(only), _class_of(only))])}."
     )
 
@@ -203,12 +203,12 @@ def _list_folder(folder: Path) -> list[Path]:
 
 def _log_skipped(skipped: Sequence[Path]) -> None:
     if others := [path for path in skipped if not is_clutter(path.name)]:
-        _log.warning("Skipped %d file(s) without an image extension: %s", len(others), _abridge(others))
+        _log.warning("Skipped %d file(s) without an image extension: %s", len(others), abridge(others))
     if clutter := [path for path in skipped if is_clutter(path.name)]:
         # What might have been taken for images comes first. A `.DS_Store` alone is not worth a warning.
         notable = {path.name for path in clutter if path.suffix.lower() in IMAGE_EXTENSIONS or os.path.isdir(path)}
         counts = sorted(Counter(path.name for path in clutter).most_common(), key=lambda item: item[0] not in notable)
-        listed = _abridge([f"{name!r} ({count})" for name, count in counts], shown=6)
+        listed = abridge([f"{name!r} ({count})" for name, count in counts], shown=6)
         level = logging.WARNING if notable else logging.INFO
         _log.log(level, "Passed over %d hidden or system file(s) and folder(s): %s", len(clutter), listed)
 
@@ -216,7 +216,7 @@ def _log_skipped(skipped: Sequence[Path]) -> None:
 def _warn_of_doubtful(root: Path, images: Iterable[Path], meant: Collection[str]) -> None:
     names = {name for path in images for name in path.parts[len(root.parts) :]}
     if doubtful := sorted(name for name in names if may_be_clutter(name) and name not in meant):
-        listed = _abridge(doubtful)
+        listed = abridge(doubtful)
         _log.warning("The images of %s include %s, which a program may have left. If so, move that away.", root, listed)
 
 
@@ -231,8 +231,3 @@ def _class_of(path: Path) -> str:
 
 def _is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_EXTENSIONS and not is_clutter(path.name)
-
-
-def _abridge(items: Sequence[object], shown: int = 3) -> str:
-    listed = ", ".join(map(str, items[:shown]))
-    return listed if len(items) <= shown else f"{listed} and {len(items) - shown} more"

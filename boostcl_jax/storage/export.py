@@ -1,8 +1,6 @@
 """What prediction needs of a model, as one JSON file and one safetensors file."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +10,7 @@ import safetensors.numpy
 from etils import epath
 
 from boostcl_jax.errors import DamagedModel, UserError
+from boostcl_jax.runtime.filesystems import draft_of
 from boostcl_jax.storage import arrays, migrations
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import POINTER, Store
@@ -23,28 +22,18 @@ def write(
     out: str | os.PathLike[str], record: Record, state: arrays.Arrays, beside: Callable[[Path], None] | None = None
 ) -> None:
     """Writes an export, to which `beside` may add files. The folder appears whole or not at all."""
-    if arrays.is_remote(out):
-        raise UserError(f"An export is written to a local folder, not to {out}. Copy it there afterwards.")
     out = Path(out).expanduser().resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists already. Name a new or an empty folder.")
     tensors = {name: np.array(array, order="C") for name, array in state.items() if arrays.for_prediction(name)}
     checksums = {name: arrays.checksum(array) for name, array in tensors.items()}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{out.name}.", dir=out.parent))
-    try:
-        draft = scratch / "export"  # unlike its parent, it gets the user's usual permissions
+    entries = {"kind": "export", **replace(record, ledgers=[]).to_json(), "checksums": checksums}
+    with draft_of(out) as draft:
         draft.mkdir()
         (draft / TENSORS).write_bytes(safetensors.numpy.save(tensors))
-        arrays.write_json(
-            epath.Path(draft / POINTER),
-            {"kind": "export", **replace(record, ledgers=[]).to_json(), "checksums": checksums},
-        )
+        arrays.write_json(epath.Path(draft / POINTER), entries)
         if beside:
             beside(draft)
-        os.replace(draft, out)
-    finally:
-        shutil.rmtree(scratch)
 
 
 def read(store: Store) -> tuple[Record, arrays.Arrays]:

@@ -1,4 +1,4 @@
-"""Programs on disk, so that a new process need not trace a backbone again: int8 translations, and one-image passes."""
+"""The int8 programs on disk, so that a new process need not translate a backbone again."""
 
 import contextlib
 import shutil
@@ -10,19 +10,18 @@ from boostcl_jax.runtime.filesystems import cache_folder
 from boostcl_jax.storage.cache import ByteCache
 from boostcl_jax.storage.code_digest import digest
 
-SIZE_LIMIT = 2**30  # bytes of each kind
+SIZE_LIMIT = 2**30  # bytes
 SMALLEST = 2**16  # bytes; a smaller program is soon built again
 
 
-def cached(kind: str, inputs: PyTree, build: Callable[[], bytes]) -> bytes:
+def cached(inputs: PyTree, build: Callable[[], bytes]) -> bytes:
     """Returns what `build` gives. A damaged program is built again, and a read-only folder is done without.
 
     Args:
-        kind: The name of the folder.
         inputs: All that decides the program, apart from this package's code and the libraries' versions.
         build: Makes the program.
     """
-    key, folder = digest([inputs]), cache_folder(kind)
+    key, folder = digest([inputs]), cache_folder("int8")
     try:
         with ByteCache(folder, SIZE_LIMIT) as cache:
             return cache.get([key])[key]
@@ -35,8 +34,3 @@ def cached(kind: str, inputs: PyTree, build: Callable[[], bytes]) -> bytes:
         with contextlib.suppress(OSError, sqlite3.Error), ByteCache(folder, SIZE_LIMIT) as cache:
             cache.put({key: program})
     return program
-
-
-def is_ours(part: object) -> bool:
-    """Returns whether a part's class is this package's. Another's `repr` may not say all that decides a program."""
-    return type(part).__module__.startswith("boostcl_jax.")

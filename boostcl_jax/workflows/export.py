@@ -6,11 +6,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
+from boostcl_jax import onnx
 from boostcl_jax.errors import UserError
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.learning.tracing import TracedPrediction, encoder_weights
 from boostcl_jax.model import Model, bundle_backbones, load
-from boostcl_jax.onnx.export import write_classifier
+from boostcl_jax.runtime.filesystems import draft_of
 from boostcl_jax.storage import export as exports
 from boostcl_jax.storage.arrays import is_remote
 from boostcl_jax.storage.store import Store
@@ -71,16 +75,27 @@ def export(
 def write_onnx(model: Model, out: Path, int8: bool) -> None:
     """Writes a model of one of `ONNX_METHODS` as an ONNX file, in float32 or int8 whatever its own dtype.
 
+    Its input `images` is uint8, batch x side x side x 3, and its output is `probabilities`.
     The metadata are `classes` as a JSON list, `image_size`, and `crop`, the kept share of an image's shorter side.
     """
     _check_exportable(model)
+    if os.path.lexists(out):
+        raise UserError(f"{out} exists already. Name a new file.")
+    onnx.require("An ONNX export")
+    from boostcl_jax.onnx.translation import translate_by_row  # which needs the extra
+
     method, state, side = model.method, model.state, model.method.main.encoder.backbone.image_size
     metadata = {"classes": json.dumps(model.classes), "image_size": str(side), "crop": str(method.main.encoder.crop)}
 
     def classify(weights: Any, image: Any) -> Any:
         return TracedPrediction(method, state, weights, image).probabilities()[0]
 
-    write_classifier(out, classify, encoder_weights(method, state), side, metadata, int8)
+    weights, image = encoder_weights(method, state), jax.ShapeDtypeStruct((side, side, 3), np.uint8)
+    try:
+        with draft_of(out) as draft:
+            draft.write_bytes(translate_by_row(classify, weights, image, ("images", "probabilities"), metadata, int8))
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error.strerror}. Name another place.") from error
 
 
 def _check_exportable(model: Model) -> None:

@@ -19,8 +19,7 @@ from boostcl_jax.evaluation import leave_one_out
 from boostcl_jax.evaluation.labelled import label_numbers
 from boostcl_jax.evaluation.regression import RegressionCheck
 from boostcl_jax.images.sets import ImageSet
-from boostcl_jax.model import Model, create, restore, settings_of
-from boostcl_jax.runtime import devices
+from boostcl_jax.model import create, restore, settings_of
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.runtime.monitor import Callback, Monitor, notify_task
@@ -35,7 +34,6 @@ from boostcl_jax.workflows.steps.repeats import drop_repeats
 logger = logging.getLogger(__name__)
 
 _RIDGE_KEYS = {key for key in defaults.KEYS if key.startswith("head.")} - {"head.width", *defaults.OPERATIONAL}
-_MANY_IMAGES = 200  # from which a pass on a CPU is long enough to suggest int8
 
 
 def learn(
@@ -125,7 +123,6 @@ def learn(
         fitted, needs = budget.fit_to_memory(current.method, len(data), len(classes), task, hosts, bool(record))
         current = replace(current, method=fitted)
         logger.info("%d images; %s", len(data), budget.announce(needs, needs.generation, store))
-        _suggest_int8(current, len(data))
         regression = None
         if check is not None:
             tests = read(check, None, classes, keep=True)
@@ -161,14 +158,6 @@ def _collect_metrics(summary: dict[str, Any], record: Record) -> dict[str, float
         "check_accuracy": summary["check"] and summary["check"]["accuracy"],
     }
     return {name: value for name, value in metrics.items() if value is not None}
-
-
-def _suggest_int8(current: Model, images: int) -> None:
-    """Only a new model can choose its arithmetic, and only a long pass on a CPU is worth a word."""
-    main = current.method.main
-    could_use_it = not (current.classes or main.training or main.encoder.backbone.int8)
-    if could_use_it and images >= _MANY_IMAGES and devices.on_cpu():
-        logger.info("On a CPU, --config.backbone.dtype=int8 is faster, and about as accurate. It needs the onnx extra.")
 
 
 def _resolve_settings(record: Record | None, method: str | None, overrides: Mapping[str, Any]) -> ConfigDict:

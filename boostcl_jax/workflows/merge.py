@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from boostcl_jax import config, defaults
-from boostcl_jax.errors import UserError
+from boostcl_jax.errors import UserError, abridge
 from boostcl_jax.model import Model, settings_of
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources.labelled import parse_same
@@ -163,8 +163,7 @@ def _sum_common(
         return sums.sum_images(model, images, common, monitor)
     raise UserError(
         f"{other.path} shares {common.total()} images with the models before it, which would count twice. To take them "
-        f"out once, give --shared SOURCE with {'the rest of ' if images else ''}the images of {', '.join(missing[:5])}"
-        f"{' and more' if len(missing) > 5 else ''}."
+        f"out once, give --shared SOURCE with {'the rest of ' if images else ''}the images of {abridge(missing, 5)}."
     )
 
 

@@ -7,7 +7,7 @@ import diskcache
 import numpy as np
 import pytest
 
-from boostcl_jax.storage import cache, code_digest
+from boostcl_jax.storage import cache, code_digest, program_cache
 
 PART = """
 import dataclasses
@@ -105,3 +105,12 @@ def test_a_damaged_entry_and_a_pickle_count_as_missing(tmp_path):
 class Unloadable:
     def __reduce__(self):
         return int, ("loading this raises",)
+
+
+def test_a_program_is_built_once_and_again_after_its_index_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    programs = [bytes([number]) * program_cache.SMALLEST for number in range(3)]
+    build = iter(programs).__next__
+    assert [program_cache.cached("key", build) for _ in range(2)] == [programs[0]] * 2
+    (tmp_path / "boostcl_jax" / "int8" / "cache.db").write_bytes(b"damaged" * 1000)
+    assert [program_cache.cached("key", build) for _ in range(2)] == [programs[1]] * 2

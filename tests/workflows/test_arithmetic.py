@@ -11,7 +11,6 @@ from boostcl_jax.features import passes
 from boostcl_jax.learning.method import Method
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
-from boostcl_jax.storage import program_cache
 from boostcl_jax.storage.record import Record
 from tests import synthetic
 
@@ -128,7 +127,7 @@ def test_an_accelerator_learns_sums_in_full_float32(taught, defaults, monkeypatc
         asked.append({"HIGHEST" in line and "bf16" not in line for line in text.splitlines() if "dot_general" in line})
         return np.zeros((2, encoders[0].dim))
 
-    monkeypatch.setattr(passes, "run", lowered)
+    monkeypatch.setattr(passes, "jit_encode", lambda: lowered)
     for encoder in encoders:
         encoder(None, PROBES[:1], np.arange(1), np.zeros(1, np.int32), Context())
     assert asked == [{True}, {False}]
@@ -149,22 +148,3 @@ def test_training_in_bfloat16_follows_float32(defaults, tmp_path, method):
         losses[dtype] = np.array([one["main stage/loss"] for one in heard if "main stage/loss" in one])
         assert load(tmp_path / dtype).predict(PROBES) == ["class-0", "class-1", "class-2"]
     assert 0 < np.abs(losses["float32"] - losses["bfloat16"]).max() < 0.05 * losses["float32"].max()
-
-
-def test_a_lone_image_needs_no_trace_once_its_program_is_on_disk(taught, defaults, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(program_cache, "SMALLEST", 0)
-    model, traces, encode = taught(some(range(3), range(6)), overrides=defaults), [], passes.encode
-    together = load(model, dtype="float32").predict_proba(PROBES)
-    monkeypatch.setattr(passes, "encode", lambda *arguments: traces.append(1) or encode(*arguments))
-
-    def alone(dtype):
-        passes._load_program.cache_clear()  # as in a new process
-        return load(model, dtype=dtype).predict_proba(PROBES[:1])
-
-    np.testing.assert_allclose([alone("float32"), alone("float32")], [together[:1]] * 2, rtol=1e-3)
-    assert len(traces) == 1
-    (tmp_path / "boostcl_jax" / "passes" / "cache.db").write_bytes(b"damaged" * 1000)
-    np.testing.assert_allclose([alone("float32"), alone("float32")], [together[:1]] * 2, rtol=1e-3)
-    assert np.abs(np.log(alone("bfloat16") / together[:1])).max() > 1e-4
-    assert len(traces) == 3

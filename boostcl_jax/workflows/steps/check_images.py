@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt8
 from PIL import Image
 
-from boostcl_jax.errors import UserError
+from boostcl_jax.errors import UserError, abridge
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.images.decoding import ImageLike, UnreadableImage
 from boostcl_jax.images.loader import decode_each
@@ -65,10 +65,9 @@ class CheckedImages(NamedTuple):
         """Returns the `path` of an image, and its `index` among those that the user gave."""
         return {"path": self.path(row), "index": int(self.positions[row])}
 
-    def describe(self, rows: Sequence[int], shown: int = 3) -> str:
+    def describe(self, rows: Sequence[int]) -> str:
         """Returns a phrase that names the first few of these images."""
-        listed = ", ".join(self.path(row) or f"image {self.positions[row]}" for row in rows[:shown])
-        return listed if len(rows) <= shown else f"{listed} and {len(rows) - shown} more"
+        return abridge([self.path(row) or f"image {self.positions[row]}" for row in rows])
 
 
 def list_labelled(

@@ -1,11 +1,14 @@
-"""`boostcl rename`, `forget`, `merge` and `rollback`."""
+"""The commands that look after a stored model: `info`, `export`, `rename`, `forget`, `merge` and `rollback`."""
 
 import argparse
+import textwrap
 from typing import Any
+
+from humanize import naturalsize
 
 import boostcl_jax
 from boostcl_jax.cli.arguments import call_with
-from boostcl_jax.cli.text import as_json, counted, state_classes
+from boostcl_jax.cli.text import as_json, counted, state_classes, table
 
 _SCATTER_STAYS = (
     "How those images varied around their class's mean stays in the scatter that all classes share. "
@@ -14,6 +17,33 @@ _SCATTER_STAYS = (
 _HISTORY_STAYS = (
     "The model's history still holds what it forgot, for `rollback`. `boostcl forget MODEL --purge` deletes that."
 )
+
+
+def info(arguments: argparse.Namespace) -> None:
+    """Prints a model's classes and history."""
+    facts = boostcl_jax.info(arguments.model)
+    if arguments.json:
+        print(as_json(facts))
+        return
+    backbone = facts["backbone"]
+    rows = [
+        [number, step["command"], step["images"], textwrap.fill(", ".join(step["classes"]), 80)]
+        for number, step in enumerate(facts["history"], start=1)
+    ]
+    print(
+        f"{arguments.model}: {facts['method']} {facts['kind']}, format {facts['format_version']}, "
+        f"{counted(len(facts['classes']), 'class')}, {naturalsize(facts['state_bytes'])} without Gram matrices",
+        f"Backbone: {backbone['name']} at {backbone['image_size']} px (SHA-256 {backbone['sha256'][:12]})",
+        "",
+        table(rows, ["step", "by", "images", "classes added"]),
+        sep="\n",
+    )
+
+
+def export(arguments: argparse.Namespace) -> None:
+    """Exports a model."""
+    classes = call_with(arguments, boostcl_jax.export)["classes"]
+    print(f"Exported {counted(len(classes), 'class')} to {arguments.out}.")
 
 
 def rename(arguments: argparse.Namespace) -> None:
