@@ -20,6 +20,7 @@ from boostcl_jax.errors import NumericalError
 from boostcl_jax.features import passes
 from boostcl_jax.images.decoding import ImageLike
 from boostcl_jax.images.loader import load_views
+from boostcl_jax.images.reading import AUTO, Reading
 from boostcl_jax.images.views import Crop
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import PyTree, padded
@@ -39,6 +40,8 @@ class Encoder:
         pipeline: Whether the "host" or the "device" makes an image's view, in training too. With "auto" it is an
             accelerator if there is one. The views are the same.
         precise: Whether an accelerator takes float32 products in full, instead of in TF32 or bfloat16.
+        fit: How a picture that is not square meets the backbone: "crop", "squash" or "pad".
+        reading: How an image's samples become 8-bit RGB.
     """
 
     backbone: Backbone
@@ -48,6 +51,8 @@ class Encoder:
     taps: tuple[Tap, ...] = ()
     pipeline: str = "auto"
     precise: bool = False
+    fit: str = "crop"
+    reading: Reading = AUTO
 
     def __post_init__(self) -> None:
         if self.backbone.int8:
@@ -59,9 +64,9 @@ class Encoder:
         return self.backbone.dim * (1 + len(self.taps)) * (1 + self.with_frozen)
 
     @property
-    def least_side(self) -> int:
-        """How far a large JPEG may shrink as it is decoded."""
-        return Crop(self.backbone.image_size, self.crop).least_side
+    def view(self) -> Crop:
+        """What the backbone sees of an image, outside training."""
+        return Crop(self.backbone.image_size, self.crop, fit=self.fit, reading=self.reading)
 
     @property
     def renders(self) -> bool:
@@ -159,7 +164,7 @@ class PreparedEncoder:
         queries: np.ndarray | None,
     ) -> np.ndarray:
         encoder, backbone, hosts = self.encoder, self.encoder.backbone, context.hosts
-        layout, view = devices.inference_layout(backbone.tokens), Crop(backbone.image_size, encoder.crop)
+        layout, view = devices.inference_layout(backbone.tokens), encoder.view
         if backbone.int8:  # a batch is shared among all cores, which may far outnumber the devices
             layout = layout._replace(steps=layout.steps * -(-devices.cores() // layout.devices))
         if len(images) <= layout.devices:  # one more compilation, so that a lone image does not cost a whole batch

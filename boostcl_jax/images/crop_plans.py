@@ -39,6 +39,8 @@ class CropPlanner(NamedTuple):
 
     def plan(self, image: Image.Image | np.ndarray, rng: np.random.Generator) -> CropPlan:
         """Returns an image's plan. A device only enlarges, so a larger image is resized here, and must be Pillow's."""
+        if self.crop.fit == "pad":
+            image = self.crop.pad(image if isinstance(image, Image.Image) else Image.fromarray(image))
         size, (width, height) = self.crop.size, measure(image)
         framing, numbers = self.crop.draw(width, height, rng), tuple[float, ...]()
         if isinstance(image, Image.Image) and max(width, height) > size:
@@ -50,6 +52,8 @@ class CropPlanner(NamedTuple):
 
     def canvas_side(self, longest: int) -> int:
         """Returns the side of the square that images up to `longest` are sent in. Few sides mean few compilations."""
+        if self.crop.fit == "pad":  # which resizes them
+            return self.crop.size
         return min(bucket(longest, _SMALLEST_CANVAS), self.crop.size)
 
     def batch(

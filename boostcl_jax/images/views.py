@@ -11,6 +11,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.images.reading import AUTO, Reading
 
 Transform: TypeAlias = Callable[[Image.Image, np.random.Generator], np.ndarray]
 """From an RGB image and its own random generator to uint8 [size, size, 3]."""
@@ -19,6 +20,7 @@ _Box: TypeAlias = tuple[float, float, float, float]
 
 _MAX_ASPECT = 4 / 3
 _CROP_ATTEMPTS = 10
+PADDING = (128, 128, 128)
 
 
 class Framing(NamedTuple):
@@ -40,6 +42,9 @@ class Crop:
         max_area: The largest such share.
         flip: Mirror half of the views from left to right.
         brightness: Pixels are multiplied by a factor within this distance of 1.
+        fit: How a picture that is not square meets the view. "crop" takes a square of it. "squash" and "pad" first
+            make all of it a square, by stretching it or by adding grey bars. A square picture is the same in all three.
+        reading: How the image is decoded for this view.
     """
 
     size: int
@@ -48,6 +53,8 @@ class Crop:
     max_area: float = 1.0
     flip: bool = False
     brightness: float = 0.0
+    fit: str = "crop"
+    reading: Reading = AUTO
 
     def __post_init__(self) -> None:
         if self.size < 1:
@@ -66,16 +73,34 @@ class Crop:
         """
         return max(2 * round(self.size / self.crop), math.ceil(self.size / math.sqrt(self.min_area * 4 / 3)), 512)
 
+    def pad(self, image: Image.Image) -> Image.Image:
+        """Returns the image that `draw` chooses from: under "pad" a square that holds all of it, and else itself."""
+        if self.fit != "pad" or image.width == image.height:
+            return image
+        longer, side = max(image.size), round(self.size / self.crop)
+        if self.min_area < 1:  # the smallest random crop keeps as many pixels as the view, if the image has them
+            side = min(round(self.size / math.sqrt(self.min_area)), longer)
+        width, height = (max(round(length * side / longer), 1) for length in image.size)
+        square = Image.new("RGB", (side, side), PADDING)
+        corner = round((side - width) / 2), round((side - height) / 2)
+        square.paste(image.resize((width, height), Image.Resampling.BICUBIC), corner)
+        return square
+
     def draw(self, width: int, height: int, rng: np.random.Generator) -> Framing:
         """Returns the random choices for an image of this size, for the host or a device to carry out."""
+        shape = (self.size, self.size) if self.fit == "squash" and width != height else (width, height)
         if self.min_area < 1:
-            box = _draw_box(width, height, self.min_area, self.max_area, rng)
+            box = _draw_box(*shape, self.min_area, self.max_area, rng)
         else:
-            box = _find_centre_box(width, height, self.size, self.crop)
+            box = _find_centre_box(*shape, self.size, self.crop)
+        if shape != (width, height):  # the box is of the squashed picture
+            left, top, right, bottom = (edge / self.size for edge in box)
+            box = left * width, top * height, right * width, bottom * height
         mirrored = self.flip and rng.random() < 0.5
         return Framing(box, mirrored, rng.uniform(1 - self.brightness, 1 + self.brightness) if self.brightness else 1.0)
 
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> UInt8[np.ndarray, "size size 3"]:
+        image = self.pad(image)
         box, mirrored, brightness = self.draw(*image.size, rng)
         pixels = resample(image, box, self.size)
         if mirrored:

@@ -125,7 +125,7 @@ def check(
             spool.keep(row, image)
         return hashlib.sha256(b"%dx%d" % image.size + image.tobytes()).digest()
 
-    least_side = max((encoder.least_side for encoder in encoders), default=None)
+    least_side = max((encoder.view.least_side for encoder in encoders), default=None)
     hashes, problems = _digest_images(images, digest, least_side, hosts, monitor or Monitor())
     if problems and not skip_unreadable:
         raise _unreadable_error(problems, len(images), advice)
