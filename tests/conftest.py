@@ -101,3 +101,10 @@ def make_files(tmp_path):
         return tmp_path
 
     return make
+
+
+@pytest.fixture
+def undoubting(monkeypatch):
+    """Makes the heads take every image for one of a known class, as releases 0.1 and 0.2 did."""
+    for head in ("ridge.Ridge", "discriminant.Discriminant"):
+        monkeypatch.setattr(f"boostcl_jax.heads.{head}.discount", lambda self, state, features, given: given)

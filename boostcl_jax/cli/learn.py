@@ -49,6 +49,11 @@ def _format_totals(summary: dict[str, Any], name: str) -> str:
     lines = [f"{added} {state_classes(name, summary['classes'])}"]
     if summary["repeats"]:
         lines.append(f"Left out {counted(summary['repeats'], 'repeated image')}: each counts once.")
+    if groups := summary["near_copies"]["groups"]:
+        images = summary["near_copies"]["images"]
+        lines.append(
+            f"{images} images are near copies, in {counted(groups, 'group')}. Each group is tested as a whole."
+        )
     if summary["estimated_accuracy"] is not None:
         tested = counted(summary["estimated_from"], "image")
         lines.append(f"Estimated accuracy on these classes: {summary['estimated_accuracy']:.1f}%, from {tested}.")

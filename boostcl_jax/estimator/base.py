@@ -4,7 +4,7 @@ import abc
 import contextlib
 import copy
 import numbers
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +13,15 @@ from humanize import naturalsize
 from jaxtyping import Float, Int
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.estimator import labels, pickles
 from boostcl_jax.heads.protocol import Head
 from boostcl_jax.runtime import devices
+
+BLOCK = 2048  # samples that are scored at once
 
 
 class Task(NamedTuple):
@@ -59,21 +61,24 @@ class HeadClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def predict(self, X: npt.ArrayLike) -> np.ndarray:
         """Returns the label of each sample's best score."""
-        best = self._order_by_class(self._score(X), -np.inf).argmax(axis=1)
+        best = self._map_blocks(lambda _, scores: self._order_by_class(scores, -np.inf).argmax(axis=1), X)
         return self.classes_[best]
 
     def predict_proba(self, X: npt.ArrayLike) -> Float[np.ndarray, "n classes"]:
-        """Returns calibrated probabilities, with the columns in the order of `classes_`."""
-        return self._order_by_class(softmax(self._logits(self._score(X)), axis=1), 0.0)
+        """Returns calibrated probabilities, in the order of `classes_`. For a sample of no class they are near even."""
+        return self._map_blocks(lambda *block: self._order_by_class(self._probabilities(*block), 0.0), X)
 
     def decision_function(self, X: npt.ArrayLike) -> Float[np.ndarray, "n *classes"]:
         """Returns the score for each class, or for two classes the second one's log odds."""
-        scores = self._score(X)
-        binary = len(self.classes_) == 2
-        if binary:
-            scores = self._logits(scores).astype(np.float32)
-        scores = self._order_by_class(scores, scores.min(axis=1, keepdims=True) - 1)
-        return scores[:, 1] - scores[:, 0] if binary else scores
+
+        def decide(features: np.ndarray, scores: np.ndarray) -> np.ndarray:
+            binary = len(self.classes_) == 2
+            if binary:
+                scores = np.log(np.maximum(self._probabilities(features, scores), np.finfo(float).tiny))
+            scores = self._order_by_class(scores, scores.min(axis=1, keepdims=True) - 1)
+            return scores[:, 1] - scores[:, 0] if binary else scores
+
+        return self._map_blocks(decide, X)
 
     def score(self, X: npt.ArrayLike, y: npt.ArrayLike, sample_weight: npt.ArrayLike | None = None) -> float:
         """Returns the accuracy. Unlike scikit-learn's metrics, it takes labels of any type."""
@@ -136,11 +141,21 @@ class HeadClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         with _as_user_errors():
             return validate_data(self, X, y, reset=first, dtype=np.float32)
 
-    def _score(self, X: npt.ArrayLike) -> np.ndarray:
+    def _map_blocks(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], X: npt.ArrayLike) -> np.ndarray:
+        """`function(features, scores)` of a block of samples at a time, so that not all scores exist at once."""
         check_is_fitted(self)
         with _as_user_errors():
             features = validate_data(self, X, reset=False, dtype=np.float32)
-        return self._scoring_head().apply(self._learned.state, features)
+        score, results = self._scoring_head().scorer(self._learned.state), np.zeros(0)
+        for rows in gen_batches(len(features), BLOCK):
+            found = function(features[rows], score(features[rows]))
+            if not rows.start:
+                results = np.empty((len(features), *found.shape[1:]), found.dtype)
+            results[rows] = found
+        return results
+
+    def _probabilities(self, features: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self._learned.head.discount(self._learned.state, features, softmax(self._logits(scores), axis=1))
 
     def _order_by_class(self, values: np.ndarray, unseen: Any) -> np.ndarray:
         """From columns in order of arrival to those of `classes_`."""

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from boostcl_jax import defaults
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.estimator import labels
+from boostcl_jax.estimator import labels, pickles
 from boostcl_jax.estimator.base import HeadClassifier, Task, check_memory, head_settings
 from boostcl_jax.heads.discriminant import Discriminant, LdaState, Sums
 
@@ -126,8 +126,8 @@ class DiscriminantClassifier(HeadClassifier):
         self._solve(head, head.add(before.sums, sums) if before else sums, list(task.columns))
 
     def _from_plain(self, plain: dict[str, Any]) -> _Fit:
-        state = LdaState(*(plain["state"][name] for name in LdaState._fields))  # release 0.2's has one more
-        return _Fit(Discriminant(**plain["head"]), state, Sums(**plain["sums"]), plain["columns"])
+        state, sums = pickles.rebuild(LdaState, plain["state"]), pickles.rebuild(Sums, plain["sums"])
+        return _Fit(Discriminant(**plain["head"]), state, sums, plain["columns"])
 
     def _build_head(self, before: _Fit | None) -> Discriminant:
         parameters = {name: getattr(self, name) for name in DiscriminantClassifier._get_param_names()}

@@ -39,6 +39,15 @@ def read(pickled: Any) -> dict[str, Any]:
     return plain
 
 
+def rebuild(kind: Any, plain: dict[str, Any]) -> Any:
+    """Returns a named tuple from its plain form. A newer field takes its default, and a lost one is left out."""
+    fields = {name: plain[name] for name in kind._fields if name in plain}
+    for name, default in kind._field_defaults.items():
+        if isinstance(fields.get(name), dict):
+            fields[name] = rebuild(type(default), fields[name])
+    return kind(**fields)
+
+
 def install_stand_ins() -> None:
     """Puts the stand-ins where `pickle` looks for them. It imports the estimators before anything that they hold."""
     for path, stand_in in _STAND_INS.items():
@@ -47,8 +56,8 @@ def install_stand_ins() -> None:
 
 
 def _to_plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):  # a head, of which an estimator sets all but these two
-        names = [field.name for field in dataclasses.fields(value) if field.name not in ("hosts", "confidence")]
+    if dataclasses.is_dataclass(value):  # a head, of which an estimator sets all but the hosts
+        names = [field.name for field in dataclasses.fields(value) if field.name != "hosts"]
         return {name: getattr(value, name) for name in names}
     if hasattr(value, "_asdict"):
         value = value._asdict()

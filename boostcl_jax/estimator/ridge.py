@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boostcl_jax import defaults
+from boostcl_jax.estimator import pickles
 from boostcl_jax.estimator.base import HeadClassifier, Task, check_memory, head_settings
 from boostcl_jax.heads import calibration
 from boostcl_jax.heads.ridge.head import Ridge, RidgeState, voting_weights
@@ -110,7 +111,8 @@ class BoostedRidgeClassifier(HeadClassifier):
     def _from_plain(self, plain: dict[str, Any]) -> _Fit:
         ledger = {view: Moments(**moments) for view, moments in plain["ledger"].items()}
         calibrated = calibration.Calibration(**plain["calibration"])
-        return _Fit(Ridge(**plain["head"]), RidgeState(**plain["state"]), ledger, calibrated, plain["columns"])
+        state = pickles.rebuild(RidgeState, plain["state"])
+        return _Fit(Ridge(**plain["head"]), state, ledger, calibrated, plain["columns"])
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         return calibration.logits(self._learned.calibration, scores)

@@ -71,11 +71,13 @@ def factorise(
 
 
 def whiten(
-    factors: Float[np.ndarray, "views width width"], rhs: Float[np.ndarray, "views width columns"]
+    factors: Float[np.ndarray, "views width width"],
+    rhs: Float[np.ndarray, "views width columns"],
+    transpose: bool = False,
 ) -> Float[np.ndarray, "views width columns"]:
-    """Returns L^-1 rhs."""
+    """Returns L^-1 rhs, or with `transpose` L'^-1 rhs."""
     return _per_view(
-        lambda factor, b: scipy.linalg.blas.strsm(1.0, factor.T, b, lower=False, trans_a=True), factors, rhs
+        lambda factor, b: scipy.linalg.blas.strsm(1.0, factor.T, b, lower=False, trans_a=not transpose), factors, rhs
     )
 
 

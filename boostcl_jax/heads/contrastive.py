@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from boostcl_jax.errors import NumericalError
 from boostcl_jax.heads import projection, xla
+from boostcl_jax.heads.copies import find_groups
 from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size
 from boostcl_jax.heads.protocol import Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.prototypes import unit
@@ -109,7 +110,8 @@ class ContrastiveProjection(TraceableHead):
         memory = _update_gaussians(state.memory, units, labels)
         layers, scores = self._zero_layers(*memory.means.shape), np.zeros((len(probes), len(memory.counts)), np.float32)
         if self.hosts.leads:
-            problem = Problem(units, labels, len(memory.counts), projections, ACTIVATION, choose_kernels(self.kernels))
+            kernels, groups = choose_kernels(self.kernels), find_groups(features, labels)
+            problem = Problem(units, labels, len(memory.counts), projections, ACTIVATION, kernels, groups)
             layers, scores = self._solve_layers(problem, memory, probes, ledger)
         layers, scores = self.hosts.broadcast((layers, scores))
         if not all(np.isfinite(array).all() for array in layers):
@@ -168,7 +170,7 @@ class ContrastiveProjection(TraceableHead):
         drawn, labels = _draw_samples(memory, self.samples, self.seed)
         projections, so_far = jax.device_put((problem.projections, _pad_classes(layers)))
         outputs = _in_blocks(_map_to_targets, drawn, projections, so_far)
-        replay = replace(problem, features=outputs, labels=labels)
+        replay = replace(problem, features=outputs, labels=labels, groups=None)
         layers = layers._replace(classifier=self._fit(replay, self.views, len(labels), np.arange(1), {}).weights)
 
         held_out = np.mean([unit(fit.held_out @ targets) for fit in fits], axis=0)

@@ -40,8 +40,8 @@ class Kernels(Protocol):
     def solve(self, factors: Stack, rhs: Stack) -> Stack:
         """Returns (L L')^-1 rhs."""
 
-    def whiten(self, factors: Stack, rhs: Stack) -> Stack:
-        """Returns L^-1 rhs."""
+    def whiten(self, factors: Stack, rhs: Stack, transpose: bool = False) -> Stack:
+        """Returns L^-1 rhs, or with `transpose` L'^-1 rhs."""
 
     def matmul(self, left: Stack, right: Stack) -> Stack:
         """Returns each view's matrix product."""

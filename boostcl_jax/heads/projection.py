@@ -27,7 +27,7 @@ ACTIVATIONS = {
 }
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=8)
 def draw(seed: int, views: int, dim: int, width: int) -> Float[np.ndarray, "views dim width"]:
     """Returns each view's Gaussian projection U.
 

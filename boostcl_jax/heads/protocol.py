@@ -180,3 +180,18 @@ class TraceableHead(Head, Protocol):
     def trace(self, state: PyTree, features: Float[jax.Array, "1 dim"]) -> Float[Array, "1 classes"]:
         """Returns what `apply` does, for one sample whose values are not known yet. The state is a constant."""
         ...
+
+
+@runtime_checkable
+class DoubtingHead(Head, Protocol):
+    """A head that can tell a sample of no known class."""
+
+    def discount(
+        self, state: PyTree, features: Float[Array, "n dim"], probabilities: Float[Array, "n classes"]
+    ) -> Float[Any, "n classes"]:
+        """Returns the probabilities, nearer to even where a sample is unfamiliar. Their order stays. JAX traces it."""
+        ...
+
+    def acquaint(self, state: PyTree, ledger: Ledger) -> PyTree:
+        """Returns a state of an earlier release, which doubts nothing, with what `discount` needs. Its scores stay."""
+        ...

@@ -79,12 +79,12 @@ def factorise(
     return _per_view(functools.partial(lax.linalg.cholesky, symmetrize_input=False), shifted)
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="transpose")
 def whiten(
-    factors: Float[Array, "views width width"], rhs: Float[Array, "views width columns"]
+    factors: Float[Array, "views width width"], rhs: Float[Array, "views width columns"], transpose: bool = False
 ) -> Float[Array, "views width columns"]:
-    """Returns L^-1 rhs."""
-    return _per_view(_substitute, factors, rhs)
+    """Returns L^-1 rhs, or with `transpose` L'^-1 rhs."""
+    return _per_view(functools.partial(_substitute, transpose_a=transpose), factors, rhs)
 
 
 @jax.jit

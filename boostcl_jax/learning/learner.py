@@ -1,5 +1,6 @@
 """How a method learns a task."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from boostcl_jax.heads import calibration
 from boostcl_jax.heads.clusters import Clusters
-from boostcl_jax.heads.protocol import Earlier, FollowingHead, Head, HeldOut
+from boostcl_jax.heads.copies import find_groups
+from boostcl_jax.heads.protocol import DoubtingHead, Earlier, FollowingHead, Head, HeldOut
 from boostcl_jax.images.sets import ImageSet, held_out_rows
 from boostcl_jax.learning import drift, policies
 from boostcl_jax.learning.method import Method, Readout, Stage
@@ -34,6 +36,14 @@ class State(NamedTuple):
     threshold: Float[np.ndarray, ""]  # of the first stage's confidence, for a policy that filters
 
 
+class TaskScores(NamedTuple):
+    """The scores of the main head's `probes`, as if each had not been learned, and nor had its near copies."""
+
+    scores: Float[np.ndarray, "probes classes"]
+    labels: Int[np.ndarray, " probes"]
+    groups: Int[np.ndarray, " n"]  # of near copies, for every image of the task
+
+
 def init(method: Method) -> State:
     """Returns the state of a method that has learned nothing."""
     stages = {}
@@ -46,7 +56,7 @@ def init(method: Method) -> State:
     return State(stages, np.zeros(0, np.int32), np.ones(()))
 
 
-def learn_task(method: Method, state: State, data: ImageSet, context: Context) -> tuple[State, HeldOut]:
+def learn_task(method: Method, state: State, data: ImageSet, context: Context) -> tuple[State, TaskScores]:
     """Learns from `data` alone: each stage in turn trains its adapter, and then its head learns the features.
 
     The new classes make one task with one prompt. More images of a known class go under that class's own.
@@ -58,7 +68,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
         context: Where it happens.
 
     Returns:
-        The new state, and the scores of the main head's `probes` as if each had not been learned.
+        The new state, and what the task says of it.
     """
     known, classes = len(state.owners), max(len(state.owners), int(data.labels.max()) + 1)
     owners = np.append(state.owners, np.full(classes - known, state.owners.max(initial=-1) + 1, np.int32))
@@ -97,7 +107,16 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
         sizes = method.main.head.class_sizes(stages["main"].head)
         calibrated = calibration.update(state.stages["main"].calibration, held_out, data.labels, known, sizes)
         stages["main"] = stages["main"]._replace(calibration=calibrated)
-    return State(stages, owners, threshold), held_out
+    return State(stages, owners, threshold), TaskScores(*held_out, find_groups(features("main"), data.labels))
+
+
+def acquaint(method: Method, state: State, ledger: Callable[[str], Ledger]) -> State:
+    """Returns the state of an earlier release, with what its heads need to tell images of no known class."""
+    stages = dict(state.stages)
+    for name, stage in method.stages.items():
+        if isinstance(stage.head, DoubtingHead):
+            stages[name] = stages[name]._replace(head=stage.head.acquaint(stages[name].head, ledger(name)))
+    return state._replace(stages=stages)
 
 
 def probabilities(head: Head, state: StageState, scores: Float[Array, "n classes"]) -> Float[Any, "n classes"]:

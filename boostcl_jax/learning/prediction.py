@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from boostcl_jax.errors import UserError
 from boostcl_jax.features.encoder import PreparedEncoder
+from boostcl_jax.heads.protocol import DoubtingHead
 from boostcl_jax.images.decoding import ImageLike
 from boostcl_jax.learning import learner, policies
 from boostcl_jax.learning.method import Method, Stage
@@ -90,14 +91,20 @@ class Prediction:
         return self._decision_and_passes[1]
 
     def probabilities(self) -> Float[Any, "n classes"]:
-        """Returns the decision as calibrated probabilities."""
+        """Returns the decision as calibrated probabilities, which are nearly even for an image of no known class."""
         scores, _, early = self.decision
 
         def calibrate(name: str, scores: Array) -> Any:
             return learner.probabilities(self.method.stages[name].head, self.state.stages[name], scores)
 
         late = calibrate("main", scores)
-        return late if early is None else self._where(early, lambda rows: calibrate("first", scores[rows]), late)
+        found = late if early is None else self._where(early, lambda rows: calibrate("first", scores[rows]), late)
+        asked_first = early is not None or self.state.owners.any()  # which then has seen every image, and in one way
+        for name in ("first", "main") if asked_first else ("main",):
+            head = getattr(self.method.stages.get(name), "head", None)
+            if isinstance(head, DoubtingHead):
+                return head.discount(self.state.stages[name].head, self._recall_features(name), found)
+        return found
 
     def first_answers(self) -> policies.FirstAnswers:
         """Returns what the first stage says of every image."""
@@ -124,6 +131,10 @@ class Prediction:
         ask = policies.Scorers(images, owners, self.first_answers, main, self._score, ensemble, self._where)
         decision, encoders = self.method.policy(ask), self.method.encoders
         return decision, sum(1 + encoders[name].with_frozen for name, _, _ in self._asked) / images
+
+    def _recall_features(self, name: str) -> Any:
+        """The features that a head has read of every image."""
+        return self.features(name, np.arange(len(self.images)), self.decision.tasks if name == "main" else None)
 
     def _score(self, name: str, rows: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
         return np.asarray(self.predictor.scorers[name](self.features(name, rows, tasks)))

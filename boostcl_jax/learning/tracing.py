@@ -36,6 +36,7 @@ class TracedPrediction(Prediction):
     def __init__(self, method: Method, state: State, weights: PyTree, image: UInt8[jax.Array, "side side 3"]) -> None:
         self.method, self.state, self.weights, self.batch = method, state, weights, image[None]
         self.images, self.threshold_from_batch, self._asked = [self.batch], False, set()  # type: ignore[list-item]
+        self._features = dict[str, jax.Array]()
 
     @staticmethod
     def _where(needed: Any, compute: Callable[[np.ndarray], Any], others: Any) -> Any:
@@ -50,4 +51,9 @@ class TracedPrediction(Prediction):
         inputs = Inputs(self.batch, jnp.zeros(1, jnp.int32) if tasks is None else jnp.asarray(tasks))
         parts = [Frozen().apply(None, vit, backbone, inputs).features] if encoder.with_frozen else []
         parts.append(encoder.adapter.apply(adapter, vit, backbone, inputs).features)
-        return head.trace(self.state.stages[name].head, jnp.hstack(parts))
+        features = jnp.hstack(parts)
+        self._features.setdefault(name, features)  # later ones lie in a branch, which they must not leave
+        return head.trace(self.state.stages[name].head, features)
+
+    def _recall_features(self, name: str) -> jax.Array:
+        return self._features[name]

@@ -41,6 +41,11 @@ def padded(array: Array, size: int, axis: int = 0) -> np.ndarray:
     return np.pad(array, widths) if size != array.shape[axis] else array
 
 
+def pad_rows(rows: Array) -> Array:
+    """Returns two rows at least, if they are NumPy's, which rounds a lone row's product differently."""
+    return padded(rows, max(len(rows), 2)) if isinstance(rows, np.ndarray) else rows
+
+
 def class_means(
     vectors: Float[np.ndarray, "n width"], labels: Int[np.ndarray, " n"]
 ) -> Float[np.ndarray, "present width"]:

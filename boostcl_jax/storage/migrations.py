@@ -59,10 +59,27 @@ def _record_of_3(entries: Entries) -> Entries:
     }
 
 
+def _state_of_3(state: Arrays) -> Arrays:
+    """The discriminant and the ridge head gain empty arrays for telling unknown images and near copies."""
+    matrix, vector = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
+    familiarity = {"familiarity.sketch": matrix, "familiarity.places": matrix, "familiarity.own_scores": vector}
+    signatures: Arrays = {"values": np.zeros((0, 64), np.float32), "labels": np.zeros(0, np.int32)}
+    judge: Arrays = {"weights": matrix, "centre": vector, "scale": np.zeros((), np.float32), **familiarity}
+    lda: Arrays = familiarity | {f"memory.{name}": array for name, array in signatures.items()}
+    one_pass = {f"memory.signatures.{name}": array for name, array in signatures.items()}
+    ridge: Arrays = {"surplus": np.zeros(0, np.int64)} | {f"judge.{name}": array for name, array in judge.items()}
+    added: Arrays = {}
+    for name in state:
+        head, _, field = name.rpartition(".head.")
+        gained = {"dropped": lda | one_pass, "mean_diagonal": ridge}.get(field, {})  # by a field that tells the head
+        added |= {f"{head}.head.{new}": array for new, array in gained.items()}
+    return state | added
+
+
 STEPS = {
     1: Step(record=_record_of_1, images=_images_of_1),
     2: Step(state=_state_of_2),
-    3: Step(record=_record_of_3),
+    3: Step(record=_record_of_3, state=_state_of_3),
 }
 """By the format that each starts from."""
 

@@ -16,8 +16,9 @@ from boostcl_jax.learning.tracing import TracedPrediction, encoder_weights
 from boostcl_jax.model import Model, bundle_backbones, load
 from boostcl_jax.runtime.filesystems import draft_of
 from boostcl_jax.storage import export as exports
-from boostcl_jax.storage.arrays import is_remote
+from boostcl_jax.storage.arrays import flatten, is_remote
 from boostcl_jax.storage.store import Store
+from boostcl_jax.workflows.steps import older_models
 
 FORMATS = ("native", "onnx")
 _BOOSTABLE = ("ncm", "ridge", "adam", "ranpac")
@@ -56,18 +57,22 @@ def export(
         raise UserError(f"The format is {format!r}; use {' or '.join(FORMATS)}.")
     if is_remote(out):
         raise UserError(f"An export is written to this machine, not to {out}. Copy it there afterwards.")
-    if format == "onnx":
-        opened = load(model, backbone, first_backbone)
-        write_onnx(opened, Path(out).expanduser(), int8)
-        return {"classes": opened.classes}
-    if int8:
+    if format == "native" and int8:
         raise UserError("--int8 goes with --format onnx. A native export takes --dtype int8 when it predicts.")
-    if Path(out).suffix.lower() == ".onnx":
+    if format == "native" and Path(out).suffix.lower() == ".onnx":
         raise UserError(f"{out} would be a native export, which is a folder. For an ONNX file, add --format onnx.")
-    record, state = exports.read(Store(model))
-    beside = None
-    if with_backbone:  # in float32, as copying weights needs no engine
-        beside = functools.partial(bundle_backbones, load(model, backbone, first_backbone, dtype="float32"))
+    store, beside = Store(model), None
+    record, state = exports.read(store)
+    is_older = older_models.doubts_nothing(store, state)
+    if format == "onnx" or with_backbone or is_older:
+        opened = load(model, backbone, first_backbone, dtype="float32")  # as reading weights needs no engine
+        if is_older:
+            opened = older_models.acquaint(store, opened)
+            state = flatten(opened.state)
+        if format == "onnx":
+            write_onnx(opened, Path(out).expanduser(), int8)
+            return {"classes": opened.classes}
+        beside = functools.partial(bundle_backbones, opened) if with_backbone else None
     exports.write(out, record, state, beside)
     return {"classes": record.classes}
 

@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.model import load
 from boostcl_jax.sources.labelled import class_name
 from boostcl_jax.sources.names import near_pairs
 from boostcl_jax.storage import array_files
+from boostcl_jax.storage.arrays import flatten
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows.steps import sums
+from boostcl_jax.workflows.steps import older_models, sums
 from boostcl_jax.workflows.steps.options import require_class
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,8 @@ def rename(
         join: Whether `new` is a class already, which then takes over all images of `old`. The model is then the one
             that learned them under `new` all along. It needs a method of plain sums, such as "lda". Classes that
             share images are refused, because those would count twice.
-        backbone: Where the backbone's weights are, if they have moved. Only `join` reads them.
+        backbone: Where the backbone's weights are, if they have moved. They are read for `join`, and for a
+            model of an earlier release.
 
     Returns:
         The `classes` now.
@@ -54,8 +57,11 @@ def rename(
         classes = [new if name == old else name for name in record.classes]
         seen = Seen({(digest, new if name == old else name): n for (digest, name), n in before.seen().items()})
         before.check()  # or the copy would hide any damage to the files
+        state = before.state()
+        if older_models.doubts_nothing(store, state):
+            state = flatten(older_models.acquaint(store, load(model, backbone, dtype="float32")).state)
         array_files.copy(before.path / "grams", store.generation(number) / "grams")
-        store.commit(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), before.state(), seen)
+        store.commit(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), state, seen)
     return {"classes": classes}
 
 

@@ -53,14 +53,14 @@ def test_the_expected_mistakes_are_those_of_unseen_samples_and_not_of_the_learne
         state, found = ours.solve(sums, {}), ours.find_directions(sums)
         scores = ours.apply(state, unseen)
         counted.append((scores > scores[np.arange(len(labels)), labels, None]).sum(axis=1).mean())
-        expected.append(np.exp(choice.log_mistakes(found, sums)))
+        expected.append(np.exp(choice.log_mistakes(found)))
     assert np.mean(expected) == pytest.approx(np.mean(counted), rel=0.25)
 
 
 def test_the_first_weight_stands_against_one_that_is_only_a_little_better():
     sums = head(1).lda.summed(*samples(1, 20))
     first, near = (head(weight).choose_directions(sums) for weight in (1, 1.05))
-    assert choice.log_mistakes(near, sums) < choice.log_mistakes(first, sums)
+    assert choice.log_mistakes(near) < choice.log_mistakes(first)
     np.testing.assert_array_equal(head(1, 1.05).choose_directions(sums).directions, first.directions)
 
 

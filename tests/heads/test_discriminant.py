@@ -44,7 +44,7 @@ def test_scores_and_held_out_scores_equal_float64_solves_with_and_without_each_s
     state, held_out = ours.update(ours.init(12), features, labels, {})
     sums = ours.summed(features, labels)
     found = ours.find_directions(sums)
-    curve = confidence.calibrate(found, sums)
+    curve = confidence.calibrate(confidence.expect(found))
     z, rows = expand(features), np.arange(30)
     expected = dense_scores(z, labels, found.penalty, expand(PROBES))
     np.testing.assert_allclose(ours.apply(state, PROBES), curve(expected), atol=1e-3)
@@ -145,13 +145,6 @@ def test_swapped_labels_are_the_least_probable(shared):
     _, held_out = ours.update(ours.init(384), features, labels, {})
     doubted = np.argsort(softmax(held_out.scores, axis=1)[np.arange(1000), labels])[:60]
     assert np.isin(swapped, doubted).mean() >= 0.8
-
-
-def test_the_confidence_follows_the_constants_that_the_head_is_given():
-    sums = HEAD.summed(*blobs(30, 4))
-    bolder = dataclasses.replace(HEAD, confidence=confidence.Constants(slope=2 * confidence.FITTED.slope))
-    ours, doubled = (one.apply(one.solve(sums, {}), PROBES) for one in (HEAD, bolder))
-    np.testing.assert_allclose(doubled, 2 * ours, rtol=1e-6)
 
 
 def test_only_the_leading_host_touches_the_ledger_and_the_others_get_its_solution():

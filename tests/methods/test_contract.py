@@ -17,7 +17,7 @@ TIES = {"cpp": 2}
 
 
 class Released(testing.Contract):
-    def test_it_answers_as_it_did_when_released(self, run):
+    def test_it_answers_as_it_did_when_released(self, run, undoubting):
         found = run.model.predict_proba([synthetic.image(number % 6, number, noise=90) for number in range(40)])
         labels, confidence = RELEASED[self.method]["labels"], RELEASED[self.method]["confidence"]
         same = (found.argmax(axis=1) == np.int32(list(labels))) & (np.abs(found.max(axis=1) - confidence) <= 0.01)

@@ -57,7 +57,7 @@ def test_a_prompted_model_rolls_back_and_learns_on(boostcl, backbone, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["learned", "exported", "workdir"])
-def test_what_the_release_wrote_opens_and_exports_with_its_answers(unpacked, name):
+def test_what_the_release_wrote_opens_and_exports_with_its_answers(unpacked, name, undoubting):
     path = unpacked(name)
     assert info(path)["format_version"] == 1
     export(path, "again")
@@ -66,7 +66,7 @@ def test_what_the_release_wrote_opens_and_exports_with_its_answers(unpacked, nam
         assert model.record.config["backbone"]["legacy"]
 
 
-def test_the_releases_model_keeps_its_method_and_learns_on(unpacked, tmp_path):
+def test_the_releases_model_keeps_its_method_and_learns_on(unpacked, tmp_path, undoubting):
     model = unpacked("learned")
     with pytest.raises(UserError, match="these very images"):
         learn(model, synthetic.write_classes(tmp_path / "again", [3, 4], 12))
@@ -81,7 +81,7 @@ def test_the_releases_model_keeps_its_method_and_learns_on(unpacked, tmp_path):
     np.testing.assert_allclose(load(model).predict_proba(PROBES), RELEASED["learned"], atol=1e-3)
 
 
-def test_the_releases_run_resumes_to_the_end_that_it_would_have_had(unpacked, tmp_path):
+def test_the_releases_run_resumes_to_the_end_that_it_would_have_had(unpacked, tmp_path, undoubting):
     workdir, _ = unpacked("workdir"), synthetic.write_benchmark(tmp_path / "data")
     sizes = {"head.width": 32, "head.views": 2, "adapter.rank": 1, "data.source": "data", "data.num_tasks": 3}
     settings = synthetic.settings("backbone") | sizes
@@ -144,7 +144,7 @@ def test_a_new_state_field_needs_only_a_step(unpacked, monkeypatch):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_one_pass_gives_its_answers_and_learns_on(unpacked, tmp_path, version):
+def test_one_pass_gives_its_answers_and_learns_on(unpacked, tmp_path, version, undoubting):
     model = unpacked("one-pass", f"format-{version}")
     expected = json.loads((FIXTURES / f"format-{version}" / "one-pass.json").read_text())
     export(model, "exported")

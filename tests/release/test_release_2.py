@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boostcl_jax import export, forget, info, load, rollback
+from boostcl_jax import export, forget, info, load, rename, rollback
 from tests.release import scenes
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.2"
@@ -24,28 +24,48 @@ def assert_as_released(probabilities, scene, atol=1e-3):
     np.testing.assert_allclose(probabilities, ANSWERS[scene], atol=atol, err_msg=scene)
 
 
+def assert_ranked_as_released(probabilities, scene):
+    """After a change the confidence is today's, and every two classes that the release told apart keep their order."""
+    released = np.array(ANSWERS[scene])
+    above = released[:, :, None] > 1.05 * released[:, None] + 1e-4
+    assert (probabilities[:, :, None] > probabilities[:, None])[above].all(), scene
+
+
 @pytest.mark.parametrize("name", ["lda", "one-pass", "boostcl", "workdir", "exported"])
 def test_it_opens_and_exports_with_its_answers(unpacked, name):
     path = unpacked(name, RELEASE.name)
     assert info(path)["format_version"] == 3
     assert_as_released(scenes.answers(path), name)
     export(path, "again")
-    assert_as_released(scenes.answers("again"), name)
+    assert_ranked_as_released(scenes.answers("again"), name)
+
+
+@pytest.mark.parametrize("name", ["lda", "one-pass", "boostcl"])
+@pytest.mark.parametrize("change", ["export", "rename"])
+def test_a_model_learns_to_doubt_unknown_images_at_its_next_change_or_export(unpacked, name, change):
+    path = unpacked(name, RELEASE.name)
+    foreign = [np.kron(np.random.RandomState(n).randint(0, 2, (4, 4, 3)), np.full((4, 4, 1), 255)) for n in range(20)]
+    foreign = np.uint8(foreign)
+    before = load(path).predict_proba(foreign)
+    export(path, "again") if change == "export" else rename(path, "class-0", "rose")
+    after = load("again" if change == "export" else path).predict_proba(foreign)
+    assert (before.argmax(axis=1) == after.argmax(axis=1)).all()
+    assert after.max(axis=1).mean() < before.max(axis=1).mean() - 0.1
 
 
 @pytest.mark.parametrize("name", ["lda", "one-pass", "boostcl"])
 def test_a_model_learns_on_and_rolls_back(unpacked, name):
     model = unpacked(name, RELEASE.name)
-    assert_as_released(scenes.learn_on(model), f"{name}, learned on", atol=5e-3)
+    assert_ranked_as_released(scenes.learn_on(model), f"{name}, learned on")
     rollback(model)
     assert_as_released(scenes.answers(model), name)
 
 
 def test_lda_forgets(unpacked):
-    assert_as_released(scenes.forget_some(unpacked("lda", RELEASE.name)), "lda, forgot")
+    assert_ranked_as_released(scenes.forget_some(unpacked("lda", RELEASE.name)), "lda, forgot")
 
 
-def test_an_unfinished_run_resumes_from_its_saved_epoch(unpacked, caplog):
+def test_an_unfinished_run_resumes_from_its_saved_epoch(unpacked, caplog, undoubting):
     caplog.set_level(logging.INFO, "boostcl_jax")
     assert_as_released(scenes.finish(unpacked("workdir", RELEASE.name)), "workdir, finished", atol=5e-3)
     assert "training after epoch 1" in caplog.text
@@ -56,7 +76,7 @@ def test_a_pickled_estimator_answers_learns_on_and_forgets(name):
     estimator = pickle.loads((RELEASE / f"{name}.pickle").read_bytes())
     for copy in (pickle.loads(pickle.dumps(estimator)), estimator):
         for scene, probabilities in scenes.estimator_answers(copy).items():
-            assert_as_released(probabilities, f"{name}, {scene}")
+            (assert_as_released if scene == "stored" else assert_ranked_as_released)(probabilities, f"{name}, {scene}")
 
 
 def test_a_file_of_each_kind_has_its_digest_and_can_be_forgotten(unpacked):

@@ -27,11 +27,11 @@ def taught(backbone, tmp_path_factory):
 def assert_same():
     """Asserts that two models know the same images and give the same probabilities, in any order of classes."""
 
-    def compare(ours, theirs):
+    def compare(ours, theirs, atol=5e-3):
         assert Store(ours).latest().seen() == Store(theirs).latest().seen()
         ours, theirs = load(ours), load(theirs)
         assert sorted(ours.classes) == sorted(theirs.classes)
         found, expected = (model.predict_proba(PROBES)[:, np.argsort(model.classes)] for model in (ours, theirs))
-        np.testing.assert_allclose(np.log(found), np.log(expected), atol=5e-3)  # which no saturation can hide
+        np.testing.assert_allclose(np.log(found), np.log(expected), atol=atol)  # which no saturation can hide
 
     return compare

@@ -9,28 +9,50 @@ mean has added to it. The logits are a steady multiple of score / noise, and fla
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from boostcl_jax.heads.discriminant.solution import Solution
-from boostcl_jax.heads.discriminant.sums import Sums
+
+# Where the scatter says little, as with one sample in every class, cautious guesses take over.
+PRIOR_DIMENSION = 2.0  # the effective dimension at which the sums count as much as the guesses
+PRIOR_NOISE = 0.125  # as a share of the classes' mean length
+PRIOR_DISTANCE = 0.8  # likewise
+PRIOR_SIGNAL = 0.5
+LEAST_SIGNAL = 0.1
+SOME_CLASSES = 512  # whose crowding stands for that of all
 
 
 class Constants(NamedTuple):
-    """What `calibrate` does not derive. The defaults were fitted on validation images: 2 to 102 classes of 1 to 450."""
+    """What the sums do not tell. scripts/fit_confidence.py fits them."""
 
-    slope: float = 2.55  # logits for a score of one deviation of the noise
-    classes_power: float = -0.1  # the slope goes with this power of the number of classes,
-    evenness_power: float = 0.28  # with this power of their sizes' geometric over their arithmetic mean,
-    concentration_rate: float = 2.8  # and falls at this rate where a few classes have made the scatter
-    knee: float = 0.45  # as a share of the score that a sample gets for its own class
-    crowding_power: float = 0.4  # the knee goes with this power of how many classes share a direction
-    least_signal: float = 0.1  # the least share of a class's squared length that is not put down to error
-    prior_dimension: float = 2.0  # the effective dimension at which the sums count as much as the two priors
-    prior_noise: float = 0.125  # as a share of the classes' mean length
-    prior_signal: float = 0.5
+    slope: float = 1.62  # logits for a score of one deviation of the noise
+    classes_power: float = -0.02  # the slope goes with this power of the number of classes,
+    crowding_power: float = 0.4  # with this power of how many classes share a direction,
+    size_power: float = -0.08  # with this power of their mean size,
+    evenness_power: float = 0.11  # with this power of the evenness of their sizes,
+    concentration_rate: float = 3.16  # and falls at this rate where a few classes have made the scatter,
+    fewness_rate: float = 1.55  # and at this rate with the mean of 1 / size ** 2
+    knee: float = 0.66  # as a share of the score that a sample gets for its own class, among 100 classes,
+    knee_power: float = -0.65  # and it goes with this power of their number
+    familiar_odds: float = 10.08  # the log odds that a sample is of a class, if it scores and lies as expected
+    score_power: float = 4.36  # those odds go with this power of its score over the expected one,
+    distance_power: float = -7.0  # and with this power of its distance over the expected one
+    flattening_power: float = -1.7  # the logits go with this power of that ratio
 
 
 FITTED = Constants()
+
+
+class Expectation(NamedTuple):
+    """What the sums say of an unseen sample of a known class. Scores and distances are those of the whitened space."""
+
+    signal: Float[np.ndarray, " classes"]  # the share of each class's length that its samples score
+    own_score: float  # the mean of those scores
+    noise: float  # the deviation of a score
+    distance: float  # from the class
+    crowding: float  # how many classes share a class's direction, itself included
+    trust: float  # the weight of the sums against the guesses
+    counts: Int[np.ndarray, " classes"]
 
 
 class Curve(NamedTuple):
@@ -44,34 +66,51 @@ class Curve(NamedTuple):
         return (self.scale * np.arcsinh(scores / self.knee)).astype(np.float32)
 
 
-def calibrate(solution: Solution, sums: Sums, constants: Constants = FITTED) -> Curve:
-    """Returns the curve for a solution of these sums."""
-    lengths, classes, freedom = solution.lengths, len(sums.counts), max(sums.freedom, 1)
+def expect(solution: Solution) -> Expectation:
+    """Returns what a solution's sums say of unseen samples."""
+    lengths, classes, freedom = solution.lengths, len(solution.counts), max(solution.freedom, 1)
     fitted_share = solution.effective_dimension / freedom
+    leverage = fitted_share / (1 - fitted_share)  # an unseen sample's squared distance from its class's true mean
     penalised = solution.penalty @ np.square(solution.directions / lengths).mean(axis=1)
     variance = max(1 - penalised, 0) / freedom / (1 - fitted_share) ** 2
-    error = fitted_share / (1 - fitted_share) * (1 - 1 / classes) / (sums.counts * lengths**2)
-    signal = np.clip(1 - error, constants.least_signal, 1)
+    signal = np.clip(1 - leverage * (1 - 1 / classes) / (solution.counts * lengths**2), LEAST_SIGNAL, 1)
 
-    # Where the scatter says little, as with one sample in every class, cautious priors take over.
-    trust = solution.effective_dimension / (solution.effective_dimension + constants.prior_dimension)
-    noise = np.sqrt(trust * variance + (1 - trust) * (constants.prior_noise * lengths.mean()) ** 2)
-    signal = trust * signal + (1 - trust) * constants.prior_signal
+    trust = solution.effective_dimension / (solution.effective_dimension + PRIOR_DIMENSION)
+    noise = np.sqrt(trust * variance + (1 - trust) * (PRIOR_NOISE * lengths.mean()) ** 2)
+    distance = np.sqrt(leverage + ((1 - trust) ** 2 * PRIOR_DISTANCE * lengths.mean()) ** 2)
+    signal = trust * signal + (1 - trust) * PRIOR_SIGNAL
 
-    # Classes in clusters are told apart at high scores, so there the curve must stay straight for longer.
-    crowding = max(np.square(solution.products / np.outer(lengths, lengths)).sum() / classes, 1)
-    knee = constants.knee * (signal * lengths).mean() * crowding**constants.crowding_power
-    discount = _discount_imbalance(sums.counts, trust, constants)
-    slope = constants.slope * classes**constants.classes_power * discount / noise
-    return Curve(float(slope * knee), float(knee))
+    some = np.argsort(lengths)[:: -(-classes // SOME_CLASSES)]
+    cosines = solution.products(some) / np.outer(lengths[some], lengths)
+    crowding = max(np.square(cosines).sum() / len(some), 1)
+    return Expectation(signal, (signal * lengths).mean(), noise, distance, crowding, trust, solution.counts)
 
 
-def _discount_imbalance(counts: Int[np.ndarray, " classes"], trust: float, constants: Constants) -> float:
-    """A factor on the logits, which is near 1 for many classes of one size, and lower for small beside large ones."""
+def calibrate(expected: Expectation, constants: Constants = FITTED) -> Curve:
+    """Returns the curve under which the scores' softmax is about as sure as it is right."""
+    classes = len(expected.counts)
+    knee = constants.knee * (classes / 100) ** constants.knee_power * expected.own_score
+    # Crowded classes share much of their scores' noise, which then cancels between them.
+    slope = constants.slope * classes**constants.classes_power * expected.crowding**constants.crowding_power
+    slope /= expected.noise
+    return Curve(float(slope * _discount_sizes(expected.counts, expected.trust, constants) * knee), float(knee))
+
+
+def measure_evenness(counts: Int[np.ndarray, " classes"]) -> float:
+    """Returns the geometric over the arithmetic mean of the classes' sizes, which is 1 if they are equal."""
+    sizes = np.maximum(counts, 1)
+    return float(np.exp(np.log(sizes).mean()) / sizes.mean())
+
+
+def _discount_sizes(counts: Int[np.ndarray, " classes"], trust: float, constants: Constants) -> float:
+    """A factor on the logits, for the sizes of the classes."""
     sizes, freedoms = np.maximum(counts, 1), np.maximum(counts - 1, 0)
     # The samples of small classes are mistaken for those of large ones, with scores that look sure.
-    evenness = np.exp(np.log(sizes).mean()) / sizes.mean()
+    evenness = measure_evenness(counts)
     # A scatter that a few classes have made understates the others' noise, and so the errors of their means.
-    concentration = np.square(freedoms / max(freedoms.sum(), 1)).sum()
-    exponent = -constants.concentration_rate * trust**2 * concentration * (1 / sizes).mean()
-    return float(evenness**constants.evenness_power * np.exp(exponent))
+    concentration = trust**2 * np.square(freedoms / max(freedoms.sum(), 1)).sum() * (1 / sizes).mean()
+    # Two or three samples may be far from typical of their class, and the sums cannot tell.
+    fewness = trust**2 * np.square(1 / sizes).mean()
+    exponent = constants.concentration_rate * concentration + constants.fewness_rate * fewness
+    size = evenness * sizes.mean()
+    return float(size**constants.size_power * evenness**constants.evenness_power * np.exp(-exponent))

@@ -2,25 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from boostcl_jax import defaults
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.heads import projection, tiling, xla
-from boostcl_jax.heads.discriminant import solution
+from boostcl_jax.heads import copies, projection, tiling, xla
+from boostcl_jax.heads.discriminant import familiarity, solution
 from boostcl_jax.heads.discriminant import sums as algebra
-from boostcl_jax.heads.discriminant.confidence import FITTED, Constants, Curve, calibrate
+from boostcl_jax.heads.discriminant.confidence import FITTED, SOME_CLASSES, Curve, calibrate, expect
+from boostcl_jax.heads.discriminant.familiarity import Familiarity
 from boostcl_jax.heads.discriminant.solution import Part, Solution
 from boostcl_jax.heads.discriminant.sums import Sums
 from boostcl_jax.heads.kernels import KERNELS, Kernels, choose_kernels, packed_size
-from boostcl_jax.heads.protocol import AdditiveHead, Footprint, HeldOut, Scorer, TraceableHead
+from boostcl_jax.heads.protocol import AdditiveHead, DoubtingHead, Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.sampling import add_counts
 from boostcl_jax.heads.settings import check_amount, check_choice, check_count
-from boostcl_jax.runtime.arrays import Array, bucket, in_blocks, padded
+from boostcl_jax.runtime.arrays import Array, bucket, in_blocks, pad_rows, padded
 from boostcl_jax.runtime.context import Ledger, Moments
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 
@@ -36,10 +38,12 @@ class LdaState(NamedTuple):
     counts: Int[np.ndarray, " classes"]
     dropped: Int[np.ndarray, ""]  # as in `Sums`
     checksum: Float[np.ndarray, " 1"]  # of the projection
+    familiarity: Familiarity = Familiarity()
+    memory: copies.Signatures = copies.Signatures()
 
 
 @dataclass(frozen=True)
-class Discriminant(AdditiveHead, TraceableHead):
+class Discriminant(AdditiveHead, DoubtingHead, TraceableHead):
     """Linear discriminant analysis (LDA): one covariance for all classes, shrunk towards a diagonal.
 
     A tap is one place at which the backbone is read. A sample's vector z is the features of all taps, beside relu(x U)
@@ -59,7 +63,6 @@ class Discriminant(AdditiveHead, TraceableHead):
         seed: Seeds U.
         hosts: This process's place among those that work together. The leading one keeps the sums, and solves.
         last_weight: The weight of the last tap, and again of its random features, against 1 for an earlier tap.
-        confidence: The constants that turn scores into logits.
     """
 
     output: ClassVar[Literal["scores", "probabilities", "logits"]] = "logits"
@@ -71,7 +74,6 @@ class Discriminant(AdditiveHead, TraceableHead):
     seed: int = 0
     hosts: Hosts = ALONE
     last_weight: float = 4
-    confidence: Constants = FITTED
 
     def __post_init__(self) -> None:
         check_count("width", self.width, 0)
@@ -99,7 +101,8 @@ class Discriminant(AdditiveHead, TraceableHead):
     def find_directions(self, sums: Sums) -> Solution:
         """Returns the solution of some sums. It holds NaN if there is none, which every host is then told."""
         with np.errstate(invalid="ignore", over="ignore"):
-            return solution.solve(sums, self.parts(sums.totals.shape[1]), self.shrinkage, self._kernels)
+            surplus = copies.count_surplus(sums.signatures, len(sums.counts))
+            return solution.solve(sums, surplus, self.parts(sums.totals.shape[1]), self.shrinkage, self._kernels)
 
     def finish_update(
         self,
@@ -112,10 +115,17 @@ class Discriminant(AdditiveHead, TraceableHead):
     ) -> tuple[LdaState, HeldOut]:
         """Ends `update` on the leading host, from sums that hold the task. `gains` multiply each class's scores."""
         state, curve = self._commit(sums, found, ledger)
-        means, scores = sums.means.astype(np.float32), np.zeros((len(labels), len(sums.counts)), np.float32)
-        for rows, z in self.expand(features):
-            left_out = solution.leave_one_out(found, z - means[labels[rows]], labels[rows], sums.counts, self._kernels)
-            scores[rows] = curve(gains * left_out)
+        groups, means = copies.find_groups(features, labels), sums.means.astype(np.float32)
+        scores = np.zeros((len(labels), len(sums.counts)), np.float32)
+        for start in range(0, groups.max() + 1, CHUNK):
+            members = np.flatnonzero(groups // CHUNK == start // CHUNK)
+            _, firsts, places, sizes = np.unique(
+                groups[members], return_index=True, return_inverse=True, return_counts=True
+            )
+            own = labels[members[firsts]]
+            residuals = self._average_groups(features[members], places, sizes) - means[own]
+            left_out = solution.leave_one_out(found, residuals, own, sizes, sums.counts, self._kernels)
+            scores[members] = curve(gains * left_out)[places]
         state = self._broadcast(state._replace(weights=state.weights * gains))
         return state, HeldOut(self.hosts.broadcast(scores), labels)
 
@@ -135,8 +145,7 @@ class Discriminant(AdditiveHead, TraceableHead):
             scores = np.zeros((len(features), classes), np.float32)
             for start in range(0, len(features), CHUNK):
                 chunk = np.asarray(features[start : start + CHUNK], np.float32)
-                rows = padded(chunk, max(len(chunk), 2))  # NumPy rounds a lone row's product differently
-                logits = _logits(rows, matrix, state.centre, state.weights, state.scale)
+                logits = _logits(pad_rows(chunk), matrix, state.centre, state.weights, state.scale)
                 scores[start : start + CHUNK] = logits[: len(chunk)]
             return scores
 
@@ -154,14 +163,28 @@ class Discriminant(AdditiveHead, TraceableHead):
     def trace(self, state: LdaState, features: jax.Array) -> Array:
         return _logits(features, self.check_projection(state), state.centre, state.weights, state.scale)
 
+    def discount(
+        self, state: LdaState, features: Float[Array, "n dim"], probabilities: Float[Array, "n classes"]
+    ) -> Float[Any, "n classes"]:
+        if not state.familiarity.sketch.size:
+            return probabilities
+        centred = _expand(pad_rows(features), self.check_projection(state)) - state.centre
+        ratios = familiarity.compare(state.familiarity, centred, state.weights)
+        return familiarity.discount(pad_rows(probabilities), *ratios, FITTED)[: len(features)]
+
+    def acquaint(self, state: LdaState, ledger: Ledger) -> LdaState:
+        found = self.find_directions(self.recall(state, ledger))
+        return state._replace(familiarity=familiarity.describe(found, expect(found), state.weights, self._kernels))
+
     def probes(self, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
         """Returns all rows, so that any wrong label can be found."""
         return np.arange(len(labels))
 
     def footprint(self, dim: int, samples: int, classes: int) -> Footprint:
         width, rows = dim + self.width, min(samples, CHUNK)
-        weights, scatter = 4 * width * classes, 4 * packed_size(width)
-        scoring = 16 * rows * width + 4 * classes * (samples + 16 * rows + 6 * classes)
+        weights, scatter = 4 * width * (classes + familiarity.SKETCH), 4 * packed_size(width)
+        scoring = 16 * rows * width + 4 * classes * (samples + 24 * rows + 8 * SOME_CLASSES)
+        scoring += 16 * copies.LENGTH * samples
         memory = 7 * scatter + 16 * weights + scoring
         return Footprint(memory, weights, weights + scatter, device=0 if self.kernels == "blas" else memory)
 
@@ -170,11 +193,12 @@ class Discriminant(AdditiveHead, TraceableHead):
         if moments is None:
             blank = algebra.empty(len(state.centre))
             return blank._replace(totals=padded(blank.totals, len(state.counts)), counts=state.counts)
-        return Sums(moments.gram, moments.cross.T.astype(np.float64), state.counts, int(state.dropped))
+        return Sums(moments.gram, moments.cross.T.astype(np.float64), state.counts, int(state.dropped), state.memory)
 
     def summed(self, features: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"]) -> Sums:
         chunks = ((z, labels[rows]) for rows, z in self.expand(features))
-        return algebra.accumulate(chunks, features.shape[1] + self.width, self._kernels)
+        sums = algebra.accumulate(chunks, features.shape[1] + self.width, self._kernels)
+        return sums._replace(signatures=copies.sign(features, labels))
 
     def add(self, sums: Sums, other: Sums) -> Sums:
         return algebra.add(sums, other, self._kernels)
@@ -224,13 +248,27 @@ class Discriminant(AdditiveHead, TraceableHead):
     def _kernels(self) -> Kernels:
         return choose_kernels(self.kernels)
 
+    def _average_groups(self, features: np.ndarray, groups: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The mean z of each group."""
+        means = np.zeros((len(sizes), features.shape[1] + self.width), np.float32)
+        for rows, z in self.expand(features):
+            shares = (1 / sizes[groups[rows]]).astype(np.float32)
+            means += scipy.sparse.csr_array((shares, (groups[rows], np.arange(len(z)))), (len(sizes), len(z))) @ z
+        return means
+
     def _commit(self, sums: Sums, found: Solution, ledger: Ledger) -> tuple[LdaState, Curve]:
         """Writes the sums to the ledger, and returns their calibrated state."""
         with np.errstate(invalid="ignore", over="ignore"):  # `_broadcast` reports it
-            curve = calibrate(found, sums, self.confidence)
+            expected = expect(found)
+            curve = calibrate(expected)
             weights = (found.directions / (found.lengths * curve.knee)).astype(np.float32)
+            described = familiarity.describe(found, expected, weights, self._kernels)
         state = self._zero_state(len(weights), sums.counts, sums.dropped)._replace(
-            weights=weights, centre=found.centre.astype(np.float32), scale=np.asarray(curve.scale, np.float32)
+            weights=weights,
+            centre=found.centre.astype(np.float32),
+            scale=np.asarray(curve.scale, np.float32),
+            familiarity=described,
+            memory=sums.signatures,
         )
         ledger[0] = Moments(sums.scatter, np.ascontiguousarray(sums.totals.T, np.float32))
         return state, curve
@@ -238,25 +276,29 @@ class Discriminant(AdditiveHead, TraceableHead):
     def _zero_state(self, width: int, counts: np.ndarray, dropped: int) -> LdaState:
         weights, centre, scale = (np.zeros(shape, np.float32) for shape in [(width, len(counts)), (width,), ()])
         checksum = projection.checksum(self._draw_projection(width - self.width))
-        return LdaState(weights, centre, scale, counts, np.asarray(dropped, np.int64), checksum)
+        blank = familiarity.blank(width, len(counts))
+        return LdaState(weights, centre, scale, counts, np.asarray(dropped, np.int64), checksum, blank)
 
     def _broadcast(self, state: LdaState) -> LdaState:
         """Gives every host the leading one's solution, or the error that there is none."""
-        weights, centre, scale = self.hosts.broadcast((state.weights, state.centre, state.scale))
-        if not all(np.isfinite(array).all() for array in (weights, centre, scale)):
+        solved = self.hosts.broadcast((state.weights, state.centre, state.scale, state.familiarity))
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(solved)):
             raise NumericalError("The discriminant has no solution: the features are NaN, or too large for float32.")
-        return state._replace(weights=weights, centre=centre, scale=np.asarray(scale))
+        weights, centre, scale, described = solved
+        return state._replace(weights=weights, centre=centre, scale=np.asarray(scale), familiarity=described)
 
     def _draw_projection(self, dim: int) -> Float[np.ndarray, "1 tap random"]:
         return projection.draw(self.seed, 1, dim // self.taps, self.width)
 
 
+def _expand(features: Array, matrix: Array) -> Array:
+    """z, in NumPy or in JAX as the features are."""
+    xp = features.__array_namespace__()
+    return xp.hstack([features, xp.maximum(features[:, -len(matrix) :] @ matrix, 0)]) if matrix.size else features
+
+
 def _logits(features: Array, matrix: Array, centre: Array, weights: Array, scale: Array) -> Array:
-    """The head's prediction, in NumPy or in JAX as the features are."""
-    xp, z = features.__array_namespace__(), features
-    if matrix.size:
-        z = xp.hstack([features, xp.maximum(features[:, -len(matrix) :] @ matrix, 0)])
-    return scale * xp.arcsinh((z - centre) @ weights)
+    return scale * features.__array_namespace__().arcsinh((_expand(features, matrix) - centre) @ weights)
 
 
 _compiled_logits = jax.jit(_logits)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from boostcl_jax.heads.copies import Signatures
 from boostcl_jax.heads.kernels import Kernels, pack, packed_size
 from boostcl_jax.heads.tiling import Tiling
 from boostcl_jax.runtime.arrays import padded
@@ -23,6 +24,7 @@ class Sums(NamedTuple):
     totals: Float[np.ndarray, "classes width"]  # the sum of each class's vectors, in float64
     counts: Int[np.ndarray, " classes"]
     dropped: int = 0  # the degrees of freedom that dropped classes have left in S
+    signatures: Signatures = Signatures()  # which tell near copies
 
     @property
     def means(self) -> Float[np.ndarray, "classes width"]:
@@ -58,7 +60,8 @@ def add(one: Sums, other: Sums, kernels: Kernels) -> Sums:
     """Returns the sums of both sets of samples."""
     one, other = _pad_classes(one, other)
     scatter = one.scatter + other.scatter + _sum_outer_products(_merge_rows(one, other), kernels)
-    return Sums(scatter, one.totals + other.totals, one.counts + other.counts, one.dropped + other.dropped)
+    signatures = one.signatures.add(other.signatures)
+    return Sums(scatter, one.totals + other.totals, one.counts + other.counts, one.dropped + other.dropped, signatures)
 
 
 def subtract(whole: Sums, part: Sums, kernels: Kernels) -> Sums:
@@ -67,9 +70,8 @@ def subtract(whole: Sums, part: Sums, kernels: Kernels) -> Sums:
     counts = whole.counts - part.counts
     if (counts < 0).any():
         raise ValueError("A class would have fewer than no samples.")
-    rest = Sums(
-        whole.scatter, (whole.totals - part.totals) * (counts > 0)[:, None], counts, whole.dropped - part.dropped
-    )
+    totals = (whole.totals - part.totals) * (counts > 0)[:, None]
+    rest = Sums(whole.scatter, totals, counts, whole.dropped - part.dropped, whole.signatures.subtract(part.signatures))
     if not rest.freedom:  # what is left is rounding
         return rest._replace(scatter=np.zeros_like(whole.scatter))
     return rest._replace(scatter=whole.scatter - part.scatter - _sum_outer_products(_merge_rows(rest, part), kernels))
@@ -81,7 +83,8 @@ def relabel(sums: Sums, labels: Int[np.ndarray, " classes"], kernels: Kernels) -
     totals, counts = np.zeros((classes, sums.totals.shape[1])), np.zeros(classes, np.int64)
     np.add.at(totals, labels[kept], sums.totals[kept])
     np.add.at(counts, labels[kept], sums.counts[kept])
-    result = Sums(sums.scatter, totals, counts, sums.dropped + int(np.maximum(sums.counts[~kept] - 1, 0).sum()))
+    dropped = sums.dropped + int(np.maximum(sums.counts[~kept] - 1, 0).sum())
+    result = Sums(sums.scatter, totals, counts, dropped, sums.signatures.relabel(labels))
     joining = np.flatnonzero(kept)[sums.counts[kept] < counts[labels[kept]]]
     shifts = np.sqrt(sums.counts[joining, None]) * (sums.means[joining] - result.means[labels[joining]])
     return result._replace(scatter=sums.scatter + _sum_outer_products(shifts, kernels))

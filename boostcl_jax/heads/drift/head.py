@@ -1,18 +1,21 @@
 """Wraps the linear discriminant, and corrects its sums before each task for what that task did to the backbone."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from boostcl_jax.heads.copies import Signatures
 from boostcl_jax.heads.discriminant import Discriminant, LdaState, Sums
+from boostcl_jax.heads.discriminant.confidence import SOME_CLASSES
+from boostcl_jax.heads.discriminant.familiarity import Familiarity
 from boostcl_jax.heads.discriminant.solution import Solution
 from boostcl_jax.heads.drift import affine, choice, old_classes
 from boostcl_jax.heads.drift.step import Step, measure_drift
 from boostcl_jax.heads.kernels import packed_size
-from boostcl_jax.heads.protocol import Earlier, FollowingHead, Footprint, HeldOut, Scorer, TraceableHead
+from boostcl_jax.heads.protocol import DoubtingHead, Earlier, FollowingHead, Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.sampling import add_counts
 from boostcl_jax.runtime.arrays import Array, padded
 from boostcl_jax.runtime.context import Ledger
@@ -23,6 +26,7 @@ class DriftMemory(NamedTuple):
 
     blur: Float[np.ndarray, " rows"]  # its squared drift
     headings: Float[np.ndarray, "rows width"]  # its velocity
+    signatures: Signatures = Signatures()  # the discriminant's own memory
 
 
 class DriftState(NamedTuple):
@@ -34,16 +38,17 @@ class DriftState(NamedTuple):
     counts: Int[np.ndarray, " classes"]
     dropped: Int[np.ndarray, ""]
     checksum: Float[np.ndarray, " 1"]
+    familiarity: Familiarity
     memory: DriftMemory
 
     @property
     def lda(self) -> LdaState:
         """The discriminant's own state."""
-        return LdaState(*self[:-1])
+        return LdaState(*self[:-1], self.memory.signatures)
 
 
 @dataclass(frozen=True)
-class DriftingDiscriminant(FollowingHead, TraceableHead):
+class DriftingDiscriminant(FollowingHead, DoubtingHead, TraceableHead):
     """A linear discriminant that stays right about old classes, whose images are gone, while their features drift.
 
     Attributes:
@@ -58,7 +63,8 @@ class DriftingDiscriminant(FollowingHead, TraceableHead):
 
     def init(self, dim: int) -> DriftState:
         state = self.lda.init(dim)
-        return DriftState(*state, DriftMemory(np.zeros(0, np.float32), np.zeros((0, len(state.centre)), np.float32)))
+        memory = DriftMemory(np.zeros(0, np.float32), np.zeros((0, len(state.centre)), np.float32))
+        return DriftState(*state[:-1], memory)
 
     def follow(
         self,
@@ -71,7 +77,7 @@ class DriftingDiscriminant(FollowingHead, TraceableHead):
         lda, known, counts = self.lda, len(state.counts), add_counts(state.counts, labels)
         lda.check_projection(state.lda)
         step = self._observe_step(earlier, features, labels) if earlier else None
-        squared_drift, velocities = state.memory
+        squared_drift, velocities, _ = state.memory
         if step:
             velocities = old_classes.update_velocities(velocities, step, max(known, int(step.labels.max()) + 1))
             squared_drift = padded(padded(squared_drift, known) + step.size**2, len(velocities))
@@ -89,13 +95,13 @@ class DriftingDiscriminant(FollowingHead, TraceableHead):
             solved, held_out = lda.finish_update(sums, self.choose_directions(sums), features, labels, ledger, gains)
         else:
             solved, held_out = lda.receive_update(state.lda, labels)
-        return DriftState(*solved, DriftMemory(squared_drift, velocities)), held_out
+        return DriftState(*solved[:-1], DriftMemory(squared_drift, velocities, solved.memory)), held_out
 
     def choose_directions(self, sums: Sums) -> Solution:
         """Returns the solution under the best weight of the last tap. A lone tap has nothing to be weighed against."""
         rivals = [replace(self.lda, last_weight=weight) for weight in self.other_weights if self.lda.taps > 1]
         with np.errstate(invalid="ignore", over="ignore"):  # the discriminant reports a NaN
-            return choice.choose_solution((lda.find_directions(sums) for lda in [self.lda, *rivals]), sums)
+            return choice.choose_solution(lda.find_directions(sums) for lda in [self.lda, *rivals])
 
     def apply(self, state: DriftState, features: Float[np.ndarray, "n dim"]) -> Float[np.ndarray, "n classes"]:
         return self.lda.apply(state.lda, features)
@@ -106,12 +112,19 @@ class DriftingDiscriminant(FollowingHead, TraceableHead):
     def trace(self, state: DriftState, features: jax.Array) -> Array:
         return self.lda.trace(state.lda, features)
 
+    def discount(self, state: DriftState, features: Array, probabilities: Array) -> Any:
+        return self.lda.discount(state.lda, features, probabilities)
+
+    def acquaint(self, state: DriftState, ledger: Ledger) -> DriftState:
+        return state._replace(familiarity=self.lda.acquaint(state.lda, ledger).familiarity)
+
     def probes(self, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
         return self.lda.probes(labels)
 
     def footprint(self, dim: int, samples: int, classes: int) -> Footprint:
         plain = self.lda.footprint(dim, samples, classes)
-        choosing = 8 * packed_size(dim + self.lda.width) + 100 * classes**2 if self.other_weights else 0
+        choosing = 8 * packed_size(dim + self.lda.width) + 100 * min(classes, SOME_CLASSES) ** 2
+        choosing *= bool(self.other_weights)
         return plain._replace(memory=plain.memory + choosing, device=plain.device + choosing if plain.device else 0)
 
     def _observe_step(self, earlier: Earlier, features: np.ndarray, labels: np.ndarray) -> Step:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,17 @@ from jaxtyping import Float, Int
 
 from boostcl_jax import defaults
 from boostcl_jax.errors import NumericalError, UserError
-from boostcl_jax.heads import projection, xla
-from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size
-from boostcl_jax.heads.protocol import Footprint, HeldOut, Scorer, TraceableHead
-from boostcl_jax.heads.ridge import boosting, regulariser, schedule, vote
+from boostcl_jax.heads import copies, projection, xla
+from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size, unpack
+from boostcl_jax.heads.protocol import DoubtingHead, Footprint, HeldOut, Scorer, TraceableHead
+from boostcl_jax.heads.ridge import boosting, judge, regulariser, schedule, vote
+from boostcl_jax.heads.ridge.judge import Judge
 from boostcl_jax.heads.ridge.views import Problem
 from boostcl_jax.heads.sampling import add_counts, choose_probes, class_gains, class_weights, equalising_gains
 from boostcl_jax.heads.settings import check_amount, check_choice, check_count
 from boostcl_jax.runtime import devices
-from boostcl_jax.runtime.arrays import Array, bucket, padded
-from boostcl_jax.runtime.context import Ledger
+from boostcl_jax.runtime.arrays import Array, bucket, pad_rows, padded
+from boostcl_jax.runtime.context import Ledger, Moments
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 ROWS = 512  # samples scored at once
@@ -40,10 +41,12 @@ class RidgeState(NamedTuple):
     class_mass: Float[np.ndarray, ""]  # a class's total sample weight, if samples were weighed by class; else 0
     mean_diagonal: Float[np.ndarray, ""]  # of the Gram matrices, for the floor of lambda
     checksum: Float[np.ndarray, " views"]  # of the projections
+    surplus: Int[np.ndarray, " known"] = np.zeros(0, np.int64)  # each class's samples that are near copies
+    judge: Judge = Judge()
 
 
 @dataclass(frozen=True)
-class Ridge(TraceableHead):
+class Ridge(DoubtingHead, TraceableHead):
     """Ridge regressions from random features to one-hot labels, boosted by SAMME.
 
     With Z = a(X U) for a view's Gaussian U, and sample weights w that rise with the previous view's mistakes:
@@ -124,7 +127,9 @@ class Ridge(TraceableHead):
         order = schedule.resolve(self.schedule, sizes, self.hosts)
         projections = self._draw_projections(state, features.shape[1])
         kernels = choose_kernels(self.kernels, order == "batched")
-        problem = Problem(features, labels, len(state.counts), projections, self.activation, kernels)
+        groups = copies.find_groups(features, labels)
+        problem = Problem(features, labels, len(state.counts), projections, self.activation, kernels, groups)
+        state = state._replace(judge=self._solve_judge(state, problem, weights, ledger))
         ridge, evidence = self._choose_ridge(state, problem, weights, ledger)
 
         probes = self.probes(labels)
@@ -164,6 +169,26 @@ class Ridge(TraceableHead):
         views = zip([None] * self.views if projections is None else projections, state.weights, strict=True)
         scores = jnp.stack([xla.regress(features, matrix, weights, self.activation) for matrix, weights in views])
         return vote.combine(scores, voting_weights(state), self.combine, self.gamma)
+
+    def discount(
+        self, state: RidgeState, features: Float[Array, "n dim"], probabilities: Float[Array, "n classes"]
+    ) -> Float[Any, "n classes"]:
+        width = len(state.judge.centre)
+        if not width:
+            return probabilities
+        rows, projections = pad_rows(features), self._draw_projections(state, features.shape[1])
+        z = rows[:, :width]
+        if projections is not None:
+            z = projection.ACTIVATIONS[self.activation].function(rows @ projections[0, :, :width])
+        z = features.__array_namespace__().asarray(z)
+        return judge.discount(state.judge, z, pad_rows(probabilities), state.counts)[: len(features)]
+
+    def acquaint(self, state: RidgeState, ledger: Ledger) -> RidgeState:
+        gram, cross = cast(Moments, ledger.get(0))
+        width, surplus = min(self.width, judge.WIDTH) or len(cross), padded(state.surplus, len(state.counts))
+        corner = unpack(gram[: packed_size(width)], width), cross[:width]
+        found = judge.solve(*corner, state.counts, surplus, float(state.class_mass))
+        return state._replace(judge=judge.unless_failed(found))
 
     def view_scores(
         self, state: RidgeState, features: Float[np.ndarray, "n dim"]
@@ -207,7 +232,17 @@ class Ridge(TraceableHead):
         if not energy < np.finfo(np.float32).max:
             raise NumericalError("The features are NaN, or too large for a float32 Gram matrix.")
         total = np.asarray(state.mean_diagonal + energy)
-        return state._replace(counts=counts, class_mass=np.asarray(mass), mean_diagonal=total), weights
+        surplus = padded(state.surplus, len(counts)) + copies.count_surplus(copies.sign(features, labels), len(counts))
+        return state._replace(counts=counts, class_mass=np.asarray(mass), mean_diagonal=total, surplus=surplus), weights
+
+    def _solve_judge(self, state: RidgeState, problem: Problem, weights: np.ndarray, ledger: Ledger) -> Judge:
+        """The judge of the ledger's sums and the task's. The leading host owns the first view, and solves."""
+        width = min(self.width, judge.WIDTH) or problem.width
+        found = judge.blank(width, problem.classes)
+        if self.hosts.leads:
+            corner = regulariser.accumulate_corner(problem, weights, ledger, width)
+            found = judge.solve(*corner, state.counts, state.surplus, float(state.class_mass))
+        return judge.unless_failed(self.hosts.broadcast(found))
 
     def _recall_errors(self, state: RidgeState, samples: int) -> boosting.Recent | None:
         if self.procedure == "paper" or not len(state.counts):

@@ -53,7 +53,7 @@ def maximise_evidence(
         samples: N, this task included.
         total: Y'Y, the total weight of all samples, or a lower bound of it.
     """
-    gram, cross = _accumulate_corner(problem, weights, ledger)
+    gram, cross = accumulate_corner(problem, weights, ledger, CORNER)
     trace = gram.trace(dtype=np.float64)
     if not 0 < trace < np.inf:
         return 0.0
@@ -104,9 +104,11 @@ def select_rows(problem: Problem, weights: Float[np.ndarray, " n"], rows: np.nda
     return Group(part, [0], weights[None, rows])
 
 
-def _accumulate_corner(problem: Problem, weights: np.ndarray, ledger: Ledger) -> tuple[np.ndarray, np.ndarray]:
-    """G and C of the first view's first features, with the task added."""
-    width, moments = min(problem.width, CORNER), ledger.get(0)
+def accumulate_corner(
+    problem: Problem, weights: np.ndarray, ledger: Ledger, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns G and C of the first view's first features, with the task added."""
+    width, moments = min(problem.width, most), ledger.get(0)
     if problem.projections is None:
         narrow = dataclasses.replace(problem, features=problem.features[:, :width], kernels=blas)
     else:

@@ -1,5 +1,7 @@
 """Weighted ridge regression for a group of views on one task. A view is one random projection Z of the features."""
 
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -33,6 +35,7 @@ class Problem:
     projections: Float[np.ndarray, "views dim width"] | None
     activation: str
     kernels: Kernels
+    groups: Int[np.ndarray, " samples"] | None = None  # of near copies, which are left out together
 
     @property
     def tiling(self) -> Tiling:
@@ -122,11 +125,25 @@ class Group:
 
     def _leave_one_out(self, factors: Stack, weights: Columns, rows: np.ndarray) -> np.ndarray:
         """A sample's residual divided by one minus its leverage is its residual had it been left out."""
-        z = self._project(rows) if self._cached_z is None or self.tiling.rows else self._cached_z[0][:, rows]
+        z, root_weights = self._pool_groups(rows)
         targets = self.problem.targets(rows)
-        scores = weights.map(self.kernels.matmul, z).gather()[:, : len(rows)] / self.root_weights[:, rows, None]
+        scores = weights.map(self.kernels.matmul, z).gather()[:, : len(rows)] / root_weights[..., None]
         leverage = np.square(np.asarray(self.kernels.whiten(factors, z.mT))[..., : len(rows)]).sum(axis=1)
         return targets - (targets - scores) / np.maximum(1 - leverage, 1e-6)[..., None]
+
+    def _pool_groups(self, rows: np.ndarray) -> tuple[Stack, Float[np.ndarray, "views rows"]]:
+        """Some rows of Z and their root weights. Each stands for its whole group, as their mean with all its weight."""
+        groups = self.problem.groups
+        if groups is None or np.bincount(groups)[groups[rows]].max() == 1:
+            z = self._project(rows) if self._cached_z is None or self.tiling.rows else self._cached_z[0][:, rows]
+            return z, self.root_weights[:, rows]
+        shares = np.equal.outer(groups[rows], groups) * self.root_weights[:, None]
+        root_weights = np.linalg.norm(shares, axis=-1)
+        shares = self.tiling.pad(shares / root_weights[..., None], 1)
+        parts = (
+            self.kernels.matmul(self.kernels.place(self.tiling.pad(shares[..., own], 2)), z) for own, z in self.chunks()
+        )
+        return functools.reduce(operator.add, parts), root_weights
 
     def _project(self, rows: np.ndarray | slice) -> Stack:
         features = self.tiling.pad(self.problem.features[rows], 0)

@@ -8,7 +8,6 @@ from typing import Any
 
 from boostcl_jax import config
 from boostcl_jax.defaults import OPERATIONAL
-from boostcl_jax.heads.protocol import HeldOut
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.model import Model
@@ -32,7 +31,7 @@ def commit_task(
     test: Callable[[learner.State, Context], dict[str, Any]] | None = None,
     cache: WorkCache | None = None,
     digests: Sequence[bytes] = (),
-) -> tuple[Model, HeldOut]:
+) -> tuple[Model, learner.TaskScores]:
     """Learns `data`, tests the result if asked to, and commits both. The store must be open for writing.
 
     If it writes in the background, the commit may still be under way on return.
