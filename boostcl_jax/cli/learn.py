@@ -57,8 +57,10 @@ def _format_totals(summary: dict[str, Any], name: str) -> str:
     if summary["estimated_accuracy"] is not None:
         tested = counted(summary["estimated_from"], "image")
         lines.append(f"Estimated accuracy on these classes: {summary['estimated_accuracy']:.1f}%, from {tested}.")
-        if summary["optimistic"]:
-            lines.append("That can be optimistic, as this method trains on them. `boostcl evaluate` tests on others.")
+    elif summary["trained"] and not summary["check"]:
+        lines.append(
+            "It trained on these images, so they cannot tell its accuracy. `boostcl evaluate` tests on others."
+        )
     if check := summary["check"]:
         lines.append(f"Accuracy on the check's images: {check['accuracy']:.1f}%.")
         if check["images"]:

@@ -12,10 +12,12 @@ from boostcl_jax.cli.text import as_json, counted, state_classes, table
 
 _SCATTER_STAYS = (
     "How those images varied around their class's mean stays in the scatter that all classes share. "
-    "Only forgetting the images themselves removes that too."
+    "Forgetting the images themselves removes that too, until the model is purged."
 )
-_HISTORY_STAYS = (
-    "The model's history still holds what it forgot, for `rollback`. `boostcl forget MODEL --purge` deletes that."
+_HISTORY_STAYS = "The model's history still holds what it forgot. `boostcl forget MODEL --purge` deletes that."
+_PURGED = (
+    "Its history is deleted; copies and exports are not. It no longer knows the images of a class that was forgotten "
+    "by name, so their scatter would count twice if they were learned again."
 )
 
 
@@ -63,8 +65,7 @@ def forget(arguments: argparse.Namespace) -> None:
         lines.append(f"Forgot {counted(result['images'], 'image')}{gone}.")
     if arguments.classes:
         lines.append(_SCATTER_STAYS)
-    purged = "Its earlier generations are deleted; copies and exports are not."
-    _print_result(arguments, result, arguments.model, *lines, purged if arguments.purge else _HISTORY_STAYS)
+    _print_result(arguments, result, arguments.model, *lines, _PURGED if arguments.purge else _HISTORY_STAYS)
 
 
 def merge(arguments: argparse.Namespace) -> None:

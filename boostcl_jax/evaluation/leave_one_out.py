@@ -1,6 +1,6 @@
 """What a task's leave-one-out scores say, with no test set: its likely accuracy, and the labels that look wrong."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -15,14 +15,16 @@ BLOCK = 1024  # images whose probabilities exist at once
 
 
 def summarise(
-    model: Model, labels: Int[np.ndarray, " n"], held_out: learner.TaskScores, locate: Callable[[int], dict[str, Any]]
+    model: Model, held_out: learner.TaskScores, labels: Int[np.ndarray, " n"], locate: Callable[[int], dict[str, Any]]
 ) -> dict[str, Any]:
     """Returns the part of `learn`'s result that judges the last task.
 
+    Leaving an image out of the head does not undo training on it, so a task that trained gets no estimate.
+
     Args:
         model: The model that has just learned it.
-        labels: The class of each of its images.
         held_out: The scores that each image would get, had the model learned all but it and its near copies.
+        labels: The class of each of its images.
         locate: Tells the user which image a row is.
     """
     classes = model.classes
@@ -34,25 +36,27 @@ def summarise(
     rows = rows[testable]
     truth = labels[rows]
 
-    per_class = {}
+    answers, per_class = defaultdict[int, Counter[int]](Counter), dict[str, Any]()
+    for label, answer in zip(truth.tolist(), guess.tolist(), strict=True):
+        answers[label][answer] += 1
     for label, images in zip(*np.unique(labels, return_counts=True), strict=True):
-        answers = guess[truth == label]
-        rivals = Counter(answers[answers != label].tolist()).most_common(RIVALS)
+        tested, right = answers[label].total(), answers[label].pop(label, 0)
         per_class[classes[label]] = {
             "new": bool(label >= known),
             "images": int(images),
-            "estimated_accuracy": 100 * float(np.mean(answers == label)) if len(answers) else None,
-            "confused_with": {classes[rival]: count for rival, count in rivals},
+            "estimated_accuracy": 100 * right / tested if tested and not held_out.trained else None,
+            "confused_with": {classes[rival]: count for rival, count in answers[label].most_common(RIVALS)},
         }
-    class_weights = 1 / np.bincount(truth)[truth]  # so that each class counts the same
+    estimates = [one["estimated_accuracy"] for one in per_class.values() if one["estimated_accuracy"] is not None]
     least_likely_first = np.argsort(own, kind="stable")
     return {
         "added": classes[known:],
         "classes": classes,
-        "estimated_accuracy": 100 * float(np.average(truth == guess, weights=class_weights)) if len(truth) else None,
-        "estimated_from": len(truth),
+        "estimated_accuracy": float(np.mean(estimates)) if estimates else None,  # each class counts the same
+        "estimated_from": len(truth) if estimates else 0,
         "near_copies": {"images": int(sizes[sizes > 1].sum()), "groups": int(np.count_nonzero(sizes > 1))},
-        "optimistic": model.method.main.training is not None,
+        "trained": held_out.trained,
+        "optimistic": False,
         "per_class": per_class,
         "suspects": [
             {

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from boostcl_jax.heads import calibration
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.copies import find_groups
-from boostcl_jax.heads.protocol import DoubtingHead, Earlier, FollowingHead, Head, HeldOut
+from boostcl_jax.heads.protocol import DoubtingHead, Earlier, FollowingHead, Head, HeldOut, TrainedHead
 from boostcl_jax.images.sets import ImageSet, held_out_rows
 from boostcl_jax.learning import drift, policies
 from boostcl_jax.learning.method import Method, Readout, Stage
@@ -42,6 +42,7 @@ class TaskScores(NamedTuple):
     scores: Float[np.ndarray, "probes classes"]
     labels: Int[np.ndarray, " probes"]
     groups: Int[np.ndarray, " n"]  # of near copies, for every image of the task
+    trained: bool  # whether gradients were taken on these images, which flatters their scores
 
 
 def init(method: Method) -> State:
@@ -75,6 +76,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
     stages, estimates, threshold = dict(state.stages), dict[str, HeldOut](), state.threshold
     features = _TaskFeatures(method.for_learning(), stages, data, owners, context)
     queries = features("query") if method.query else None
+    trained = False
 
     for number, (name, stage) in enumerate(method.stages.items()):
         held = held_out_rows(data.labels, stage.withheld) if stage.withheld else np.zeros(len(data), bool)
@@ -87,7 +89,9 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
                 adapter, head = train(
                     stage.encoder, stage.head, stage.training, learned[:2], learned.memory, task, context
                 )
-            if known and stage.follows and not _equal_trees(learned.adapter, adapter):
+            adapted = not _equal_trees(learned.adapter, adapter)
+            trained |= len(np.unique(task.data.labels)) > 1 and (adapted or isinstance(stage.head, TrainedHead))
+            if known and stage.follows and adapted:
                 adapter, earlier = drift.limit_drift(stage, learned.adapter, adapter, task, context)
             stages[name] = learned._replace(adapter=adapter, head=head)
         found = features(name)
@@ -107,7 +111,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
         sizes = method.main.head.class_sizes(stages["main"].head)
         calibrated = calibration.update(state.stages["main"].calibration, held_out, data.labels, known, sizes)
         stages["main"] = stages["main"]._replace(calibration=calibrated)
-    return State(stages, owners, threshold), TaskScores(*held_out, find_groups(features("main"), data.labels))
+    return State(stages, owners, threshold), TaskScores(*held_out, find_groups(features("main"), data.labels), trained)
 
 
 def acquaint(method: Method, state: State, ledger: Callable[[str], Ledger]) -> State:

@@ -2,9 +2,12 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
+from jaxtyping import Float
 
 from boostcl_jax.storage import arrays, migrations
 from boostcl_jax.storage.record import Record
@@ -13,6 +16,13 @@ DIGEST_BYTES = 16
 
 Seen = Counter[tuple[bytes, str]]
 """How often a model has learned each image under each class name. An image is known by the digest of its pixels."""
+
+
+class ForgottenClass(NamedTuple):
+    """What it takes to subtract images later from the scatter that their class has left. A purge deletes it."""
+
+    digests: Counter[bytes]
+    total: Float[np.ndarray, " width"]  # the sum of their vectors
 
 
 class Generation:
@@ -41,6 +51,14 @@ class Generation:
         names = [self.record.classes[label] for label in notes["labels"]]
         return Seen(zip(map(bytes, notes["digests"]), names, strict=True))
 
+    def forgotten(self) -> list[ForgottenClass]:
+        """Returns the classes that were forgotten without their images, and have not been purged."""
+        notes = self.image_notes()
+        classes = [ForgottenClass(Counter(), total) for total in notes["forgotten_totals"]]
+        for digest, label in zip(notes["forgotten_digests"], notes["forgotten_labels"], strict=True):
+            classes[label].digests[bytes(digest)] += 1
+        return classes
+
     def check(self) -> None:
         """Reads all that further learning needs, one Gram matrix at a time."""
         state = self.state()
@@ -56,13 +74,21 @@ class Generation:
         return sorted(f"{view.parent.name}/{view.name}" for view in views if view.name.startswith("view-"))
 
 
-def write(path: epath.Path, record: Record, state: arrays.Arrays, seen: Seen) -> None:
+def write(
+    path: epath.Path, record: Record, state: arrays.Arrays, seen: Seen, forgotten: Sequence[ForgottenClass]
+) -> None:
     """Completes a generation whose ledgers have been written."""
     path.mkdir(parents=True, exist_ok=True)
     columns = {name: label for label, name in enumerate(record.classes)}
-    entries = sorted(seen.elements())
-    digests = np.frombuffer(b"".join(digest for digest, _ in entries), np.uint8).reshape(-1, DIGEST_BYTES)
-    labels = np.array([columns[name] for _, name in entries], np.int32)
+    learned = [(digest, columns[name]) for digest, name in sorted(seen.elements())]
+    left = [(digest, label) for label, one in enumerate(forgotten) for digest in sorted(one.digests.elements())]
+    notes = _tabulate(learned) | {f"forgotten_{name}": array for name, array in _tabulate(left).items()}
+    notes["forgotten_totals"] = np.array([one.total for one in forgotten])
     arrays.save(path / "state", state, checkpoint=True)
-    arrays.save(path / "images", {"digests": digests, "labels": labels})
+    arrays.save(path / "images", notes)
     arrays.write_json(path / "record.json", record.to_json())
+
+
+def _tabulate(entries: list[tuple[bytes, int]]) -> arrays.Arrays:
+    digests = np.frombuffer(b"".join(digest for digest, _ in entries), np.uint8).reshape(-1, DIGEST_BYTES)
+    return {"digests": digests, "labels": np.array([label for _, label in entries], np.int32)}

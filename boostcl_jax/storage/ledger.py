@@ -14,8 +14,11 @@ class DiskLedger:
 
     def __init__(self, previous: epath.Path | None, following: epath.Path, writer: Writer = AT_ONCE) -> None:
         self.previous, self.following, self.writer = previous, following, writer
+        self.revised = dict[int, Moments]()  # what is read in place of the last task's
 
     def get(self, view: int, /) -> Moments | None:
+        if view in self.revised:
+            return self.revised[view]
         return None if self.previous is None else Moments(**arrays.load(self.previous / f"view-{view:02}"))
 
     def __setitem__(self, view: int, moments: Moments, /) -> None:

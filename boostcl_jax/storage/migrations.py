@@ -76,10 +76,15 @@ def _state_of_3(state: Arrays) -> Arrays:
     return state | added
 
 
+def _images_of_3(notes: Arrays) -> Arrays:
+    """Nothing was noted of a forgotten class."""
+    return notes | {f"forgotten_{name}": np.zeros(0) for name in ("digests", "labels", "totals")}
+
+
 STEPS = {
     1: Step(record=_record_of_1, images=_images_of_1),
     2: Step(state=_state_of_2),
-    3: Step(record=_record_of_3, state=_state_of_3),
+    3: Step(record=_record_of_3, state=_state_of_3, images=_images_of_3),
 }
 """By the format that each starts from."""
 

@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,11 +19,11 @@ from etils import epath
 
 from boostcl_jax.errors import DamagedModel, UserError
 from boostcl_jax.runtime.hosts import ALONE, Hosts
-from boostcl_jax.storage import arrays, buckets, generation, writer
-from boostcl_jax.storage.generation import Generation, Seen
+from boostcl_jax.storage import array_files, arrays, buckets, generation, writer
+from boostcl_jax.storage.generation import ForgottenClass, Generation, Seen
 from boostcl_jax.storage.ledger import DiskLedger
 from boostcl_jax.storage.progress import DiskProgress
-from boostcl_jax.storage.record import FORMAT_VERSION, Record, check_version
+from boostcl_jax.storage.record import FORMAT_VERSION, Lesson, Record, check_version
 
 POINTER = "model.json"
 ANALYSIS = "analysis.npz"  # from `train`; it holds features of single images
@@ -176,29 +176,48 @@ class Store:
             finally:
                 self.writer = writer.Writer(self.hosts)
 
-    def commit(self, record: Record, state: arrays.Arrays, seen: Seen | None = None, purge: bool = False) -> None:
+    def commit(
+        self,
+        record: Record,
+        state: arrays.Arrays,
+        seen: Seen | None = None,
+        purge: bool = False,
+        forgotten: Sequence[ForgottenClass] = (),
+    ) -> None:
         """Makes the record's last lesson the current generation. Its ledgers must have gone to the writer.
 
         Args:
             record: The model's record after the lesson.
             state: Its named arrays. They are copied, since the next task may change them before they are written.
             seen: All images that it has now learned.
-            purge: Whether all earlier generations go in the same step.
+            purge: Whether all earlier generations go in the same step, and with them `forgotten`.
+            forgotten: The forgotten classes whose scatter remains.
         """
         number, learned = len(record.lessons), Seen(seen)
         state = {name: np.copy(array) for name, array in state.items()}
 
         def complete() -> None:
             listed = replace(record, ledgers=Generation(self.generation(number)).ledgers())
-            generation.write(self.generation(number), listed, state, learned)
+            generation.write(self.generation(number), listed, state, learned, () if purge else forgotten)
             self._point_at(number, undoable=not purge, purged=purge)
             self.prune(record)
 
         self.writer.commit(complete)
         self._seen = learned
 
+    def commit_same_sums(self, record: Record, state: arrays.Arrays, seen: Seen, purge: bool = False) -> None:
+        """`commit`, for a lesson that changes no ledger and no forgotten class."""
+        before = self.latest()
+        before.check()  # or the copy would hide any damage to the files
+        array_files.copy(before.path / "grams", self.generation(len(record.lessons)) / "grams")
+        self.commit(record, state, seen, purge, before.forgotten())
+
     def purge(self) -> None:
-        """Removes all generations but the current one. The store must be open for writing."""
+        """Removes all earlier generations, and the notes on forgotten classes. The store must be open for writing."""
+        latest = self.latest()
+        if latest.record.remains and latest.forgotten():  # a generation never changes, so this takes a new one
+            record = latest.record.after(Lesson("forget", 0, 0, ""), latest.record.classes)
+            self.commit_same_sums(record, latest.state(), latest.seen(), purge=True)
         self._point_at(self.current(), undoable=False, purged=True)
         self._drop_purged()
 

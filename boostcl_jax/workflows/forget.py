@@ -14,6 +14,7 @@ from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.model import Model
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources.folders import IMAGE_EXTENSIONS, find_images
+from boostcl_jax.sources.names import fold_name, format_pairs, near_pairs, suggest_same, undo_spreadsheet
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import check_images, sums
@@ -35,8 +36,9 @@ def forget(
 ) -> dict[str, Any]:
     """Takes images or whole classes out of a model of plain sums, such as one of "lda".
 
-    Forgetting images gives the model that never saw them. Forgetting a class needs no images, and removes its name, its
-    mean and its images' digests. How its images varied around that mean stays in the scatter that all classes share.
+    Forgetting images gives the model that never saw them. Forgetting a class needs no images, and but how they varied around
+    their mean stays in the scatter that all classes share. Until a purge the model also keeps that mean and their
+    digests, so that they count once if they are learned again, and can still be forgotten as images.
 
     Example:
         ```python
@@ -49,10 +51,11 @@ def forget(
         source: A class folder or a table; or images, as files, folders of files, PIL images or arrays. Each must have
             been learned, or nothing is done.
         labels: Each image's class. Without them an image is forgotten under every class that it was learned as.
+            So it is with a label that is no class any more, if that is a single class.
         classes: Instead of images, the names of classes.
-        purge: Whether to delete the model's earlier generations too, and a run's analysis.npz. It cannot be undone.
-            Given alone, it does just that, for a model of any method. Files are deleted, not overwritten, and a merge
-            with an older copy brings the images back.
+        purge: Whether to delete the model's earlier generations too, its notes on forgotten classes, and a run's
+            analysis.npz. It cannot be undone. Given alone, it does just that, for a model of any method. Files are
+            deleted, not overwritten, and a merge with an older copy brings the images back.
         inexact: Whether to go ahead where the model learned in a rounding that cannot be repeated here, as int8's on
             another CPU. That leaves a few percent of the images' features behind.
         same: The model's class for each name in the source that is spelled another way.
@@ -75,17 +78,20 @@ def forget(
         before = sums.read(store, sums.load_additive(store, "forget", backbone))
         if source is None:
             after = before.rename(dict.fromkeys((require_class(name, record) for name in names), None))
+            images = before.seen.total() - after.seen.total()
         else:
             if not inexact:
                 advice = "Forget them where they were learned, or add --inexact to leave that rounding behind."
                 sums.check_arithmetic(before.model, record.arithmetic, advice)
             monitor = Monitor(verbose)
             checked = _read_images(source, labels, before.model, same, monitor)
-            learned = _find_learned(checked, before, store)
-            after = before.minus(sums.sum_images(before.model, checked, learned, monitor))
+            learned, remaining = _find_learned(checked, before, store)
+            after, images = before.clear_remains(checked, remaining, monitor), learned.total() + len(remaining)
+            if learned:
+                after = after.minus(sums.sum_images(before.model, checked, learned, monitor))
         if not after.classes:
             raise UserError(f"That is all that {store.path} has learned. To start again, delete the folder.")
-        images, kept = before.seen.total() - after.seen.total(), set(after.classes)
+        kept = set(after.classes)
         sums.commit(store, after, "forget", images, purge)
     return {
         "images": images,
@@ -100,6 +106,13 @@ def _read_images(
     """The images to forget. Those without a label get a blank one."""
     if labels is not None or (isinstance(source, str | os.PathLike) and not _is_unlabelled(Path(source))):
         names, images = check_images.list_labelled(source, labels, model.classes, same, distinct=True)
+        known = set(model.classes)
+        for key in (fold_name, undo_spreadsheet):
+            if pairs := [pair for pair in near_pairs(names, model.classes, key) if pair[1] in known]:
+                raise UserError(
+                    f"Class names differ from the model's only in how they are written: {format_pairs(pairs)}. "
+                    f"Nothing was forgotten. If each pair is one class, add {suggest_same(pairs)}."
+                )
     else:
         found: list[Any] = []
         for item in [source] if isinstance(source, str | os.PathLike) else iterate_images(source):
@@ -118,16 +131,25 @@ def _is_unlabelled(path: Path) -> bool:
     return any(file.suffix.lower() in IMAGE_EXTENSIONS and not file.is_dir() for file in (path, *path.glob("[!.]*")))
 
 
-def _find_learned(checked: CheckedImages, contents: sums.Contents, store: Store) -> Seen:
-    """What the model has seen of these images: under their label, or under any if that is no class of the model."""
+def _find_learned(checked: CheckedImages, contents: sums.Contents, store: Store) -> tuple[Seen, set[bytes]]:
+    """What the model has seen of these images under their labels, and which of them to take out of forgotten classes.
+
+    A blank label stands for every class. One that is no class stands for a forgotten one, or else for the only one.
+    """
     learned, seen, classes, found = defaultdict(list), contents.seen, set(contents.classes), Seen()
     for digest, name in seen:
         learned[digest].append(name)
-    unknown, mislabelled = list[int](), list[int]()
+    unknown, mislabelled, remaining, cleared = list[int](), list[int](), contents.remaining, set[bytes]()
     for row, (digest, label) in enumerate(checked.keys):
-        names = [name for name in learned.get(digest, ()) if name == label or label not in classes]
+        names = learned.get(digest, [])
+        if digest in remaining and (label not in classes or not names):
+            cleared.add(digest)
+            if label:
+                continue
+        if label in classes or (label and len(names) > 1):
+            names = [name for name in names if name == label]
         found.update({(digest, name): seen[digest, name] for name in names if (digest, name) not in found})
-        if not names:
+        if not names and digest not in cleared:
             (mislabelled if digest in learned else unknown).append(row)
     if unknown:
         raise UserError(
@@ -141,4 +163,4 @@ def _find_learned(checked: CheckedImages, contents: sums.Contents, store: Store)
             f"and not {label!r}: {checked.describe(mislabelled)}. Nothing was forgotten. Give them as they were "
             "learned, or give the image files themselves."
         )
-    return found
+    return found, cleared

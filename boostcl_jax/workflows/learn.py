@@ -26,7 +26,7 @@ from boostcl_jax.runtime.monitor import Callback, Monitor, notify_task
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows.steps import check_images, options
+from boostcl_jax.workflows.steps import check_images, options, sums
 from boostcl_jax.workflows.steps.check_images import CheckedImages, Images
 from boostcl_jax.workflows.steps.commit_task import commit_task
 from boostcl_jax.workflows.steps.repeats import drop_repeats
@@ -82,8 +82,8 @@ def learn(
         What `boostcl learn --json` prints: the number of `images` learned and of `repeats` left out, the names
         `added` and all `classes`, the `estimated_accuracy` and `per_class` figures, `suspects` whose labels look
         wrong (the most doubtful first), and the outcome of any `check`. `estimated_from` is the number of images
-        behind the estimate (all for "lda" and "one-pass", else up to 400), and `optimistic` says whether the method
-        trained on them.
+        behind the estimate (all for "lda" and "one-pass", else up to 400), and `near_copies` counts those that are
+        tested in groups. If the method `trained` on the images there is no estimate, so `optimistic` is always false.
 
     Raises:
         UserError: The input is at fault, no image is new, or the model would lose more than `max_drop`.
@@ -115,7 +115,7 @@ def learn(
             current = restore(store, record, current)
         trains = any(stage.training for stage in current.method.stages.values())
         given = read(source, labels, current.classes, keep=not trains)
-        images = given if force else drop_repeats(given, seen, current.record, model)
+        images = given if force else drop_repeats(given, seen, current, model)
 
         classes = list(dict.fromkeys(current.classes + images.names))
         data = ImageSet(images.images.images, label_numbers(images.names, classes)[images.images.labels])
@@ -123,6 +123,8 @@ def learn(
         fitted, needs = budget.fit_to_memory(current.method, len(data), len(classes), task, hosts, bool(record))
         current = replace(current, method=fitted)
         logger.info("%d images; %s", len(data), budget.announce(needs, needs.generation, store))
+        if trains and len(images.names) == 1:
+            logger.info("One class alone gives nothing to train on. Its images are learned without training.")
         regression = None
         if check is not None:
             tests = read(check, None, classes, keep=True)
@@ -133,15 +135,17 @@ def learn(
             if store.current():
                 raise UserError(f"Another process has just created {model}. Run the command again to add to it.")
         monitor.notify = functools.partial(notify_task, callback if hosts.leads else None, task)
-        current, held_out = commit_task(
+        current, revision = sums.admit(store, current, images, monitor) if current.record.remains else (current, None)
+        current, judged = commit_task(
             store, current, data, classes[len(current.classes) :], command="learn",
-            fingerprint=images.fingerprint, monitor=monitor, test=regression, digests=images.digests,
+            fingerprint=images.fingerprint, monitor=monitor, test=regression, digests=images.digests, revision=revision,
+            summarise=functools.partial(leave_one_out.summarise, labels=data.labels, locate=images.locate),
         )  # fmt: skip
 
     summary = {
         "images": len(data),
         "repeats": len(given.images) - len(data),
-        **leave_one_out.summarise(current, data.labels, held_out, images.locate),
+        **judged,
         "check": regression.outcome if regression else None,
     }
     monitor.notify(_collect_metrics(summary, current.record))

@@ -9,7 +9,6 @@ from boostcl_jax.errors import UserError
 from boostcl_jax.model import load
 from boostcl_jax.sources.labelled import class_name
 from boostcl_jax.sources.names import near_pairs
-from boostcl_jax.storage import array_files
 from boostcl_jax.storage.arrays import flatten
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Lesson, Record
@@ -53,15 +52,13 @@ def rename(
             logger.warning(
                 "%r differs from the class %r only by case or spaces. `rename --join` makes them one.", *near[0]
             )
-        before, number = store.latest(), len(record.lessons) + 1
+        before = store.latest()
         classes = [new if name == old else name for name in record.classes]
         seen = Seen({(digest, new if name == old else name): n for (digest, name), n in before.seen().items()})
-        before.check()  # or the copy would hide any damage to the files
         state = before.state()
         if older_models.doubts_nothing(store, state):
             state = flatten(older_models.acquaint(store, load(model, backbone, dtype="float32")).state)
-        array_files.copy(before.path / "grams", store.generation(number) / "grams")
-        store.commit(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), state, seen)
+        store.commit_same_sums(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), state, seen)
     return {"classes": classes}
 
 

@@ -104,7 +104,9 @@ def test_a_train_workdir_is_a_model(boostcl, backbone, dataset, tmp_path):
     train += (*synthetic.flags(synthetic.settings(backbone, data__num_tasks=2, head__views=3)),)
     boostcl(*train)
     assert "came from `train`" in boostcl("rollback", tmp_path / "run", status=2).err
-    assert "optimistic" in boostcl("learn", tmp_path / "run", synthetic.write_classes(tmp_path / "more", [6, 7], 8)).out
+    said = boostcl("learn", tmp_path / "run", synthetic.write_classes(tmp_path / "more", [6, 7], 8)).out
+    assert "cannot tell its accuracy" in said
+    assert "Estimated" not in said
     assert load(tmp_path / "run").predict([synthetic.image(7, 99), IMAGES[0]]) == ["class-7", "class-0"]
     assert "`learn` has added" in boostcl(*train, status=2).err
     boostcl("rollback", tmp_path / "run")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from boostcl_jax import UserError, forget, info, learn, load, merge, rename, rollback, train
+from boostcl_jax import UserError, export, forget, info, learn, load, merge, rename, rollback, train
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.storage.store import Store
 from tests import synthetic
@@ -101,16 +102,119 @@ def test_a_class_is_forgotten_without_its_images_and_purged(boostcl, taught, mod
     assert load(model).predict(pixels(some(1, 2, 4, first=70, count=1))) == ["class-1", "class-2", "class-4"]
     assert [path.name for path in model.glob("task-*")] == ["task-0003"]
     assert not any(b"class-0" in path.read_bytes() for path in model.rglob("*") if path.is_file())
+    assert not Store(model).latest().forgotten()
     assert "purged" in boostcl("rollback", model, status=2).err
     assert load(taught(some(0), path=model)).classes == ["class-1", "class-2", "class-4", "class-0"]
     assert rollback(model)["removed"] == ["class-0"]
 
 
+@pytest.mark.parametrize(("label", "message"), [("Class-2", "--same 'Class-2=class-2'"), ("clas-2", "another class")])
+def test_a_misspelled_label_takes_no_image_out_of_its_right_class(taught, model, assert_same, original, label, message):
+    wrong = some(1, count=1, name="class-2")
+    taught(wrong, path=model)
+    with pytest.raises(UserError, match=message):
+        forget(model, pixels(wrong), [label])
+    forget(model, pixels(wrong), [label], same={label: "class-2"})
+    assert_same(model, original)
+
+
+@settings(max_examples=8, derandomize=True)
+@given(st.randoms(use_true_random=True))
+def test_images_of_forgotten_classes_count_once_however_they_return(
+    taught, original, assert_same, tmp_path_factory, random
+):
+    model = shutil.copytree(original, tmp_path_factory.mktemp("returns") / "model")
+    images = [entry[1:] for entry in some(2, 3, 4) + some(2, first=6, count=3)]
+    names = {image: f"class-{image[0]}" for image in images[:18]}  # of those that the model holds now
+    for step in ["class", "class", *random.choices(["learn", "learn", "class", "images"], k=4)]:
+        absent = [image for image in images if image not in names]
+        if step == "learn" and absent:
+            chosen = random.sample(absent, random.randint(1, min(len(absent), 7)))
+            names |= {image: random.choice([f"class-{image[0]}", "other"]) for image in chosen}
+            taught([(names[image], *image) for image in chosen], path=model)
+        elif step == "class" and names:
+            gone = random.choice(list(names.values()))
+            forget(model, classes=gone)
+            names = {image: name for image, name in names.items() if name != gone}
+        elif names:
+            forget(
+                model, pixels([(names.pop(image), *image) for image in random.sample(list(names), len(names) // 3 + 1)])
+            )
+        state = Store(model).latest().state()
+        freedom = (state["stages.main.head.counts"] - 1).sum() + state["stages.main.head.dropped"]
+        assert freedom <= 12 + len(images) - len(load(model).classes)
+    if absent := [(f"class-{image[0]}", *image) for image in images if image not in names]:
+        taught(absent, path=model)
+    assert info(model)["remains"] == 0
+    assert_same(model, taught(some(0, 1) + absent + [(name, *image) for image, name in names.items()]))
+
+
+def test_a_part_of_a_forgotten_class_returns_and_the_rest_is_forgotten_later(taught, model, assert_same, tmp_path):
+    forget(model, classes="class-4")
+    rename(model, "class-3", "three")
+    taught(some(4, count=2), path=model)
+    apart = taught(some(0, 1, 2) + some(3, name="three") + some(4, count=2) + some(4, first=2, count=4, name="rest"))
+    forget(apart, classes="rest")
+    assert_same(model, apart)
+    assert info(model)["remains"] == 4
+    export(model, tmp_path / "out")
+    digest = next(iter(Store(model).latest().forgotten()[0].digests))
+    assert not any(digest in path.read_bytes() for path in (tmp_path / "out").iterdir())
+    rollback(model)
+    assert forget(model, written(tmp_path / "all", some(4)))["images"] == 6
+    assert_same(model, taught(some(0, 1, 2) + some(3, name="three")))
+
+
+def test_a_forgotten_class_returns_through_a_merge_once_or_not_at_all(taught, model, assert_same, original, tmp_path):
+    forget(model, classes=["class-3", "class-4"])
+    merge(tmp_path / "all", taught(some(4, count=2)), model, taught(some(3) + some(4, first=2, count=4)))
+    assert_same(tmp_path / "all", original)
+    mixed = taught(some(3, 4, 5))
+    with pytest.raises(UserError, match="would count twice"):
+        merge(model, model, mixed)
+    forget(model, pixels(some(3, 4)))
+    merge(model, model, mixed)
+    assert_same(model, taught(some(0, 1, 2, 3, 4, 5)))
+
+
+def test_copies_that_forgot_one_class_keep_it_once(taught, model, assert_same, tmp_path):
+    forget(model, classes="class-4")
+    other = shutil.copytree(model, tmp_path / "other")
+    taught(some(5), path=model), taught(some(0, first=6), path=other)
+    merge(model, model, other)
+    assert_same(taught(some(4), path=model), taught(some(0, 1, 2, 3, 4, 5) + some(0, first=6)))
+
+
+def test_only_a_call_that_trained_nothing_has_an_estimate(backbone, tmp_path, caplog):
+    def teach(entries):
+        names = [name for name, _, _ in entries]
+        return learn(tmp_path, pixels(entries), names, method="one-pass", overrides=synthetic.settings(backbone))
+
+    two, one = teach(some(0, 1)), teach(some(2) + some(0, count=1, name="class-2"))
+    assert (two["trained"], two["estimated_accuracy"], two["per_class"]["class-0"]["estimated_accuracy"]) == (
+        True,
+        None,
+        None,
+    )
+    assert (one["trained"], one["estimated_from"], one["suspects"][0]["index"]) == (False, 7, 6)
+    assert "under two classes" in caplog.text
+    assert "boostcl forget" not in caplog.text
+
+
+def test_a_summary_that_fails_leaves_the_model_as_it_was(taught, model, assert_same, original, monkeypatch):
+    monkeypatch.setattr("boostcl_jax.evaluation.leave_one_out._answer", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        taught(some(5), path=model)
+    assert_same(model, original)
+
+
 def test_the_history_can_be_purged_afterwards(boostcl, model):
     boostcl("forget", model, "--class=class-4")
     boostcl("forget", model, "--purge")
-    assert [path.name for path in model.glob("task-*")] == ["task-0003"]
-    assert [step["command"] for step in info(model)["history"]] == ["learn", "learn", "forget"]
+    assert [path.name for path in model.glob("task-*")] == ["task-0004"]
+    assert (Store(model).latest().forgotten(), info(model)["remains"]) == ([], 6)
+    boostcl("forget", model, "--purge")
+    assert [step["command"] for step in info(model)["history"]] == ["learn", "learn", "forget", "forget"]
     assert info(model)["tasks"] == 2
 
 

@@ -206,6 +206,10 @@ class Discriminant(AdditiveHead, DoubtingHead, TraceableHead):
     def subtract(self, sums: Sums, other: Sums) -> Sums:
         return algebra.subtract(sums, other, self._kernels)
 
+    def subtract_dropped(self, sums: Sums, totals: np.ndarray, counts: np.ndarray, part: Sums) -> Sums:
+        """Returns the sums without a `part` of the samples of dropped classes, which had these totals and counts."""
+        return algebra.subtract_dropped(sums, totals, counts, part, self._kernels)
+
     def relabel(self, sums: Sums, labels: Int[np.ndarray, " classes"]) -> Sums:
         return algebra.relabel(sums, labels, self._kernels)
 

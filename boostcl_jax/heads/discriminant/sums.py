@@ -90,6 +90,20 @@ def relabel(sums: Sums, labels: Int[np.ndarray, " classes"], kernels: Kernels) -
     return result._replace(scatter=sums.scatter + _sum_outer_products(shifts, kernels))
 
 
+def subtract_dropped(
+    sums: Sums,
+    totals: Float[np.ndarray, "dropped width"],
+    counts: Int[np.ndarray, " dropped"],
+    part: Sums,
+    kernels: Kernels,
+) -> Sums:
+    """Returns the sums without a `part` of the samples of dropped classes, which had these totals and counts."""
+    whole = Sums(sums.scatter, totals, counts)
+    whole = whole._replace(dropped=sums.freedom - whole.freedom)  # the kept classes are the dropped ones here
+    rest = subtract(whole, part, kernels)
+    return sums._replace(scatter=rest.scatter, dropped=sums.dropped + rest.freedom - whole.freedom)
+
+
 def _pad_classes(*both: Sums) -> list[Sums]:
     classes = max(len(sums.counts) for sums in both)
     return [sums._replace(totals=padded(sums.totals, classes), counts=padded(sums.counts, classes)) for sums in both]

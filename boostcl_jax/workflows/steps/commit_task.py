@@ -4,19 +4,27 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from boostcl_jax import config
 from boostcl_jax.defaults import OPERATIONAL
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.model import Model
-from boostcl_jax.runtime.context import Context
+from boostcl_jax.runtime.context import Context, Ledger, Moments
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.storage import arrays
 from boostcl_jax.storage.cache import WorkCache
+from boostcl_jax.storage.generation import ForgottenClass
 from boostcl_jax.storage.record import Lesson
 from boostcl_jax.storage.store import Store
+
+
+class Revision(NamedTuple):
+    """What a task starts from, in a model that has forgotten classes."""
+
+    moments: dict[int, Moments]  # in place of the stored ones, if images of those classes return
+    forgotten: list[ForgottenClass]  # without those images
 
 
 def commit_task(
@@ -31,7 +39,9 @@ def commit_task(
     test: Callable[[learner.State, Context], dict[str, Any]] | None = None,
     cache: WorkCache | None = None,
     digests: Sequence[bytes] = (),
-) -> tuple[Model, learner.TaskScores]:
+    revision: Revision | None = None,
+    summarise: Callable[[Model, learner.TaskScores], dict[str, Any]] | None = None,
+) -> tuple[Model, dict[str, Any]]:
     """Learns `data`, tests the result if asked to, and commits both. The store must be open for writing.
 
     If it writes in the background, the commit may still be under way on return.
@@ -47,14 +57,23 @@ def commit_task(
         test: Scores the new state, for the lesson. If it raises, the model stays as it was.
         cache: Shares training and backbone passes with other runs.
         digests: Each image's digest, by which the model will know it again.
+        revision: Needed if the model has forgotten classes.
+        summarise: Describes the task before it is committed, so that nothing is left to fail afterwards.
 
     Returns:
-        The model after the task, and the main head's held-out scores.
+        The model after the task, and any summary.
     """
     record, tasks = model.record, len(model.record.lessons)
     progress = store.progress(_name_task(model, fingerprint))
     saved_before = cache.saved_seconds if cache else 0.0
-    context = Context(store.hosts, monitor, lambda stage: store.ledger(tasks, stage), progress, cache)
+    revision = revision or Revision({}, [])
+
+    def open_ledger(stage: str) -> Ledger:
+        ledger = store.ledger(tasks, stage)
+        ledger.revised = revision.moments
+        return ledger
+
+    context = Context(store.hosts, monitor, open_ledger, progress, cache)
     seen = store.seen()
 
     state, held_out = learner.learn_task(model.method, model.state, data, context)
@@ -68,8 +87,10 @@ def commit_task(
     arithmetic = sorted({*record.arithmetic, model.method.for_learning().main.encoder.arithmetic})
     record = replace(record, arithmetic=arithmetic).after(lesson, record.classes + new_classes)
     seen.update(zip(digests, (record.classes[label] for label in data.labels), strict=False))
-    store.commit(record, arrays.flatten(state), seen)
-    return Model(model.method, state, record), held_out
+    model = Model(model.method, state, record)
+    summary = summarise(model, held_out) if summarise else {}
+    store.commit(record, arrays.flatten(state), seen, forgotten=revision.forgotten)
+    return model, summary
 
 
 def _name_task(model: Model, fingerprint: str) -> str:

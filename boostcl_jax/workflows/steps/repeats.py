@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.model import Model
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.workflows.steps.check_images import CheckedImages, class_fingerprints
@@ -14,7 +15,7 @@ from boostcl_jax.workflows.steps.check_images import CheckedImages, class_finger
 logger = logging.getLogger(__name__)
 
 
-def drop_repeats(given: CheckedImages, seen: Seen, record: Record, path: str | os.PathLike[str]) -> CheckedImages:
+def drop_repeats(given: CheckedImages, seen: Seen, model: Model, path: str | os.PathLike[str]) -> CheckedImages:
     """Returns the images that the model has not learned under the same class, each of them once.
 
     An image under two classes is learned under both, whichever comes first, and gets a warning.
@@ -22,7 +23,7 @@ def drop_repeats(given: CheckedImages, seen: Seen, record: Record, path: str | o
     Raises:
         UserError: None is left.
     """
-    keys, whole_classes = given.keys, _find_format_1_repeats(given, record)
+    keys, whole_classes = given.keys, _find_format_1_repeats(given, model.record)
     first_row = {key: row for row, key in reversed(list(enumerate(keys)))}
     new = np.array(
         [first_row[key] == row and key not in seen and key[1] not in whole_classes for row, key in enumerate(keys)]
@@ -42,10 +43,11 @@ def drop_repeats(given: CheckedImages, seen: Seen, record: Record, path: str | o
         classes[digest].add(name)
     if conflicting := [row for row in np.flatnonzero(new).tolist() if len(classes[keys[row][0]]) > 1]:
         logger.warning(
-            "%d of the images are now learned under two classes, such as %s: %s. `boostcl forget` removes a wrong one.",
+            "%d of the images are now learned under two classes, such as %s: %s. %s",
             len(conflicting),
             " and ".join(sorted(classes[keys[conflicting[0]][0]])),
             given.describe(conflicting),
+            "`boostcl forget` removes a wrong one." if model.method.additive else "This method cannot forget either.",
         )
     return given.subset(new)
 
