@@ -36,9 +36,9 @@ def forget(
 ) -> dict[str, Any]:
     """Takes images or whole classes out of a model of plain sums, such as one of "lda".
 
-    Forgetting images gives the model that never saw them. Forgetting a class needs no images, and but how they varied around
-    their mean stays in the scatter that all classes share. Until a purge the model also keeps that mean and their
-    digests, so that they count once if they are learned again, and can still be forgotten as images.
+    Forgetting images gives the model that never saw them. Forgetting a class needs no images, but how they varied
+    around their mean stays in the scatter that all classes share. Until a purge the model also keeps that mean and
+    their digests, so that they count once if they are learned again, and can still be forgotten as images.
 
     Example:
         ```python
@@ -51,7 +51,7 @@ def forget(
         source: A class folder or a table; or images, as files, folders of files, PIL images or arrays. Each must have
             been learned, or nothing is done.
         labels: Each image's class. Without them an image is forgotten under every class that it was learned as.
-            So it is with a label that is no class any more, if that is a single class.
+            A label that is no class of the model stands for a forgotten class, or else for the image's only one.
         classes: Instead of images, the names of classes.
         purge: Whether to delete the model's earlier generations too, its notes on forgotten classes, and a run's
             analysis.npz. It cannot be undone. Given alone, it does just that, for a model of any method. Files are
