@@ -34,7 +34,7 @@ FITTED_ROWS = 250  # of the known ones; the others would only slow the fit
 BIAS_WEIGHT = 100  # of the squared gap between the mean confidence and the accuracy, against the log loss
 SPREAD_WEIGHT = 1200  # of the squared covariance of that gap and the confidence
 NEAR_WEIGHT = 2
-FOREIGN_WEIGHT = 5
+FOREIGN_WEIGHT = 9
 
 Dataset = tuple[np.ndarray, np.ndarray]
 

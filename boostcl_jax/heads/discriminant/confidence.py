@@ -25,19 +25,19 @@ SOME_CLASSES = 512  # whose crowding stands for that of all
 class Constants(NamedTuple):
     """What the sums do not tell. scripts/fit_confidence.py fits them."""
 
-    slope: float = 1.62  # logits for a score of one deviation of the noise
-    classes_power: float = -0.02  # the slope goes with this power of the number of classes,
-    crowding_power: float = 0.4  # with this power of how many classes share a direction,
+    slope: float = 1.56  # logits for a score of one deviation of the noise
+    classes_power: float = -0.03  # the slope goes with this power of the number of classes,
+    crowding_power: float = 0.45  # with this power of how many classes share a direction,
     size_power: float = -0.08  # with this power of their mean size,
-    evenness_power: float = 0.11  # with this power of the evenness of their sizes,
-    concentration_rate: float = 3.16  # and falls at this rate where a few classes have made the scatter,
-    fewness_rate: float = 1.55  # and at this rate with the mean of 1 / size ** 2
-    knee: float = 0.66  # as a share of the score that a sample gets for its own class, among 100 classes,
-    knee_power: float = -0.65  # and it goes with this power of their number
-    familiar_odds: float = 10.08  # the log odds that a sample is of a class, if it scores and lies as expected
-    score_power: float = 4.36  # those odds go with this power of its score over the expected one,
-    distance_power: float = -7.0  # and with this power of its distance over the expected one
-    flattening_power: float = -1.7  # the logits go with this power of that ratio
+    evenness_power: float = 0.08  # with this power of the evenness of their sizes,
+    concentration_rate: float = 2.64  # and falls at this rate where a few classes have made the scatter,
+    fewness_rate: float = 1.67  # and at this rate with the mean of 1 / size ** 2
+    knee: float = 0.68  # as a share of the score that a sample gets for its own class, among 100 classes,
+    knee_power: float = -0.72  # and it goes with this power of their number
+    familiar_odds: float = 9.06  # the log odds that a sample is of a class, if it scores and lies as expected
+    score_power: float = 5.46  # those odds go with this power of its score over the expected one,
+    distance_power: float = -6.19  # and with this power of its distance over the expected one
+    flattening_power: float = -1.82  # the logits go with this power of that ratio
 
 
 FITTED = Constants()

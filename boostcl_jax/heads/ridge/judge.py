@@ -19,7 +19,10 @@ from boostcl_jax.heads.kernels import pack, rounding_floor
 from boostcl_jax.runtime.arrays import Array
 
 WIDTH = 1024  # the most random features that it reads
-SAY = (0.7, 0.95), (0.9, 0.3)  # its share in the confidence, which grows as the classes' sizes become uneven
+
+# Chosen on validation images, as two points to interpolate between.
+SHARPENING = (10, 100), (1.3, 1.0)  # of the logits, by classes, as doubt makes known samples too unsure
+SAY = (0.7, 0.95), (0.9, 0.3)  # the judge's share in the confidence, by the evenness of the classes' sizes
 
 
 class Judge(NamedTuple):
@@ -84,7 +87,9 @@ def discount(
     """Returns the ridge head's probabilities, with a confidence between its own and the judge's in the same label."""
     xp, centred = z.__array_namespace__(), z - judge.centre
     ratios = familiarity.compare(judge.familiarity, centred, judge.weights)
-    own = familiarity.discount(probabilities, *ratios, confidence.FITTED)
+    sharpening = float(np.interp(len(counts), *SHARPENING))
+    sharpened = xp.exp(sharpening * xp.log(xp.maximum(probabilities, familiarity.TINY)))
+    own = familiarity.discount(sharpened / sharpened.sum(axis=1, keepdims=True), *ratios, confidence.FITTED)
     second = calibration.probabilities(None, judge.scale * xp.arcsinh(centred @ judge.weights))
     second = familiarity.discount(second, *ratios, confidence.FITTED)
 
