@@ -45,6 +45,7 @@ SHRINKAGE = 0.1  # the share of the paper's boosting step that a view takes
 GAMMA = 0.5  # the score that lets a view vote
 ACTIVATION = "relu"
 PROCEDURES = ("paper", "sums")  # lambda, the balance and the boosting step come from the latest task, or from all
+FITS = ("crop", "squash", "pad")
 DISCRIMINANT_WIDTH = 2000  # the random features of `DiscriminantClassifier`
 DISCRIMINANT_SHRINKAGE = 0.25
 TAP_WIDTH = 2304  # a ViT-S is then tapped at blocks 3, 5, 7, 9, 10 and 11, a ViT-B at 5, 9, 11, and a ViT-L at 10, 18
@@ -63,6 +64,9 @@ KEYS = {
     "data.shared_classes": Key(False),
     "data.validation": Key(0.0),
     "data.max_per_class": Key(0),
+    "data.range": Key("legacy"),
+    "data.bands": Key("auto"),
+    "data.fit": Key("crop", choices=FITS),
     "data.crop": Key(1.0, 0.01, 1),
     "data.min_area": Key(1.0, 0.001, 1),
     "data.flip": Key(True),
@@ -183,6 +187,10 @@ ONE_PASS_KEYS = {"one_pass.tap_width": TAP_WIDTH, "one_pass.shrinkage": 0.5, "on
 LAYUP_KEYS = {"layup.blocks": 6}
 ANACP_KEYS = {"anacp.samples": 100}
 EASE_KEYS = {"ease.others": 0.1, "ease.frozen": 0.0}
+
+# The departures of a new model of people's own images. The benchmarks keep the crop of their published figures.
+OWN_IMAGES = {"data.fit": "squash", "data.range": "auto"}
+BENCHMARK_IMAGES = {key: KEYS[key].default for key in OWN_IMAGES}
 
 # The departures of `learn` and of `BoostedRidgeClassifier`. People's classes and calls come in any size.
 LEARN_METHOD = "lda"

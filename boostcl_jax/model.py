@@ -5,10 +5,10 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -18,15 +18,18 @@ from boostcl_jax import config, methods
 from boostcl_jax.backbones import bundles, files
 from boostcl_jax.backbones.backbone import fastest_dtype
 from boostcl_jax.errors import DamagedModel, UserError
-from boostcl_jax.images.decoding import ImageLike, iterate_images
+from boostcl_jax.images.decoding import ImageLike
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Predictor
+from boostcl_jax.runtime.forks import refuse_if_forked
 from boostcl_jax.runtime.hosts import ALONE, Hosts
-from boostcl_jax.storage import arrays, export
+from boostcl_jax.sources.memory import list_images
+from boostcl_jax.storage import arrays, export, migrations
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
 
 BLOCK = 1024  # images whose features are held at once
+_PICKLE: Any = "the pickled model"  # its place, in messages
 _SECTIONS = ("backbone", "first_backbone")
 
 
@@ -34,7 +37,11 @@ _SECTIONS = ("backbone", "first_backbone")
 class Model:
     """A classifier, as `load` opens it. Its weights stay on the devices between calls.
 
-    Images are paths, PIL images or uint8 arrays. Each answer depends on its own image alone.
+    Images are paths, encoded bytes, PIL images or RGB arrays, in any collection: a list, one array, a DataFrame, or a
+    dataset of Hugging Face or PyTorch. A folder or a table gives its images in the order in which `boostcl predict`
+    prints them. Each answer depends on its own image alone.
+
+    Several threads may call it at once. A pickle holds what an export does, and opens the backbone at its first use.
 
     Attributes:
         method: Its parts.
@@ -53,21 +60,46 @@ class Model:
         """The class names, in the order learned."""
         return list(self.record.classes)
 
-    def predict(self, images: Iterable[ImageLike], threshold: float = 0.0) -> list[str | None]:
+    def predict(self, images: Any, threshold: float = 0.0) -> list[str | None]:
         """Returns each image's class name, or None where the confidence is below `threshold`."""
         rows = self.predict_proba(images)
         return [self.record.classes[row.argmax()] if row.max() >= threshold else None for row in rows]
 
-    def predict_proba(self, images: Iterable[ImageLike]) -> Float[np.ndarray, "n classes"]:
+    def predict_proba(self, images: Any) -> Float[np.ndarray, "n classes"]:
         """Returns calibrated probabilities, with the columns in the order of `classes`."""
-        stream, blocks = iter(iterate_images(images)), [np.zeros((0, len(self.record.classes)))]
-        while block := list(itertools.islice(stream, BLOCK)):
+        refuse_if_forked()
+        blocks = [np.zeros((0, len(self.record.classes)))]
+        for block in _cut_blocks(list_images(images)):
             blocks.append(self._predictor(block).probabilities())
         return np.concatenate(blocks)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self.method, self.state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if "_pickled" in vars(self):
+            stored = vars(self)["_pickled"]
+        else:
+            stored = {name: array for name, array in arrays.flatten(self.state).items() if arrays.for_prediction(name)}
+        return {"record": self.record.to_json(), "arrays": stored}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        # The rest waits for `__getattr__`: a pool whose worker fails as it unpickles waits for that task for ever.
+        vars(self).update(record=Record.from_json(pickled["record"], _PICKLE), _pickled=pickled["arrays"])
+
+    if not TYPE_CHECKING:  # where it would make every misspelled attribute seem to exist
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ("method", "state"):
+                raise AttributeError(f"'Model' object has no attribute {name!r}")
+            blank = create(settings_of(self.record), earlier=self.record)
+            _check_backbones(blank, self.record, _PICKLE)
+            stored = migrations.migrate("state", self._pickled, self.record.format_version)
+            vars(self).update(
+                method=blank.method, state=arrays.unflatten(blank.state, arrays.flatten(blank.state) | stored)
+            )
+            return vars(self)[name]
 
     def __repr__(self) -> str:
         return f"<Model: {self.record.config['method']}, {len(self.record.classes)} classes>"
@@ -94,6 +126,7 @@ def load(
         UserError: There is no model, its method's package is missing, or the backbone is another.
         DamagedModel: A file is missing, or is not as it was written.
     """
+    refuse_if_forked()
     store = Store(path)
     record, stored = export.read(store)
     given = {"backbone.name": backbone, "first_backbone.name": first_backbone, "backbone.dtype": dtype}
@@ -123,6 +156,7 @@ def create(settings: ConfigDict, hosts: Hosts = ALONE, earlier: Record | None = 
 
     Its record has the dtype that "auto" comes to here, so that it keeps its arithmetic on other machines.
     """
+    refuse_if_forked()
     if settings.backbone.dtype == "auto":
         settings = config.updated(copy.deepcopy(settings), {"backbone.dtype": fastest_dtype(hosts)})
     method = methods.build(_pin_revisions(settings, earlier) if earlier else settings, hosts)
@@ -145,7 +179,7 @@ def restore(store: Store, record: Record, blank: Model, stored: arrays.Arrays | 
 
     `stored` are the store's arrays, if they have been read already.
     """
-    _check_backbones(blank, record, store)
+    _check_backbones(blank, record, store.path)
     stored = export.read_state(store, record) if stored is None else stored
     if store.is_export():
         unlearned = arrays.flatten(blank.state)
@@ -180,6 +214,14 @@ def bundle_backbones(model: Model, folder: Path) -> None:
             bundles.write(folder / f"{section}{bundles.SUFFIX}", pretrained)
 
 
+def _cut_blocks(images: Iterable[ImageLike]) -> Iterator[Sequence[ImageLike]]:
+    """A dataset's blocks are slices, so that its images are still fetched one by one."""
+    if isinstance(images, Sequence):
+        return (images[start : start + BLOCK] for start in range(0, len(images), BLOCK))
+    stream = iter(images)
+    return iter(lambda: list(itertools.islice(stream, BLOCK)), [])
+
+
 def _find_bundles(store: Store) -> dict[str, str]:
     found = {f"{section}.name": store.path / f"{section}{bundles.SUFFIX}" for section in _SECTIONS}
     return {key: str(file) for key, file in found.items() if file.exists()}
@@ -195,24 +237,22 @@ def _pin_revisions(settings: ConfigDict, earlier: Record) -> ConfigDict:
     return pinned
 
 
-def _check_backbones(blank: Model, record: Record, store: Store) -> None:
+def _check_backbones(blank: Model, record: Record, place: object) -> None:
     for name, encoder in blank.method.encoders.items():
         if encoder.backbone.sha256 != record.backbones.get(name):
             raise UserError(
-                f"The weights of {encoder.backbone.name} are not those that {store.path} learned with "
+                f"The weights of {encoder.backbone.name} are not those that {place} learned with "
                 f"(SHA-256 {record.backbones.get(name, '')[:12]}). Point it at the original backbone."
             )
         mend = "Put the backbone's own config files beside its weights."
         now, then = blank.record.normalisations[name], record.normalisations[name]
         if not np.allclose(now, then):
             raise UserError(
-                f"{encoder.backbone.name} normalises pixels by {now}, but {store.path} learned with {then}. {mend}"
+                f"{encoder.backbone.name} normalises pixels by {now}, but {place} learned with {then}. {mend}"
             )
         found = blank.record.descriptions[name]
         wanted = record.descriptions.get(name, found)
         if wanted != found:
             keys = sorted(key for key in found | wanted if found.get(key) != wanted.get(key))
             changes = "; ".join(f"{key} is {found.get(key)!r}, not {wanted.get(key)!r}" for key in keys)
-            raise UserError(
-                f"{encoder.backbone.name} has the weights that {store.path} learned with, but {changes}. {mend}"
-            )
+            raise UserError(f"{encoder.backbone.name} has the weights that {place} learned with, but {changes}. {mend}")

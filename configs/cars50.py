@@ -6,8 +6,9 @@ boostcl train --config cars50 --config.data.data_dir=DIR    # DIR holds cars-cro
 from ml_collections import ConfigDict
 
 from boostcl_jax.config import load, updated
+from boostcl_jax.defaults import BENCHMARK_IMAGES
 
 
 def get_config(method: str = "boostcl") -> ConfigDict:
     settings = {"data.source": "cars-cropped", "data.num_classes": 50, "data.num_tasks": 5, "data.max_per_class": 20}
-    return updated(load("folder", method), settings)
+    return updated(load("folder", method), BENCHMARK_IMAGES | settings)

@@ -122,7 +122,7 @@ def _build_parser() -> argparse.ArgumentParser:
         meaning = "NAME is the model's CLASS"
         sub.add_argument("--same", type=_parse_pair, action="append", default=[], metavar="NAME=CLASS", help=meaning)
     for sub in (learn, evaluate, merge):
-        sub.add_argument("--distinct", action="store_true", help="names that differ by case or spaces are different")
+        sub.add_argument("--distinct", action="store_true", help="take alike or compound names as classes of their own")
     for sub in (learn, evaluate, info, rename, forget, merge, doctor):
         sub.add_argument("--json", action="store_true", help="print JSON")
     for sub in (predict, evaluate, export, rename, forget, merge):

@@ -20,7 +20,8 @@ from boostcl_jax.images.decoding import UnreadableImage
 from boostcl_jax.images.loader import decode_each
 from boostcl_jax.model import Model, load
 from boostcl_jax.sources.folders import find_images, is_table
-from boostcl_jax.sources.tables import guarded, read_rows, refuse_rows
+from boostcl_jax.sources.memory import list_images
+from boostcl_jax.sources.tables import guarded
 
 logger = logging.getLogger(__name__)
 
@@ -55,15 +56,16 @@ def predict(arguments: argparse.Namespace) -> None:
 
 def _list_images(paths: list[str]) -> Iterator[Path]:
     """The images in the order given. Tables are read at once, so that a faulty one stops the command before any row."""
-    groups = [_read_paths(path) if is_table(path) else [path] for path in map(Path, paths)]
+    groups = [_list_files(path) if is_table(path) else [path] for path in map(Path, paths)]
     return find_images(itertools.chain.from_iterable(groups))
 
 
-def _read_paths(table: Path) -> list[Path]:
-    rows = read_rows(table, ["path"])
-    # A blank cell would name the table's own folder, and every image in it.
-    refuse_rows(table, [(row.number, "the path is blank") for row in rows if not row.cells["path"].strip()])
-    return [row.image for row in rows]
+def _list_files(table: Path) -> list[Path]:
+    images = list(list_images(table))
+    files = [image for image in images if isinstance(image, Path)]
+    if len(files) < len(images):
+        raise UserError(f"{table} holds the images themselves, so no row has a path. Use Model.predict in Python.")
+    return files
 
 
 def _classify(model: Model, paths: list[Path]) -> tuple[list[Path], Float[np.ndarray, "n classes"]]:
@@ -72,7 +74,7 @@ def _classify(model: Model, paths: list[Path]) -> tuple[list[Path], Float[np.nda
         return paths, model.predict_proba(paths)
     except UnreadableImage:
         readable = []
-        for path, image in decode_each(paths):
+        for path, image in decode_each(paths, reading=model.method.main.encoder.reading):
             if isinstance(image, UnreadableImage):
                 logger.warning("%s", image)
             else:

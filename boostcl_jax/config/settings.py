@@ -153,6 +153,8 @@ def _convert(name: str, key: Key, value: Any) -> Any:
     """The value as the key's own type."""
     value = value.item() if isinstance(value, np.generic) else value
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if name in ("data.range", "data.bands") and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
     kind = key.optional or type(key.default)
     if key.optional and value in (None, "None", "none", ""):
         return None

@@ -4,16 +4,21 @@ import logging
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boostcl_jax.errors import UserError
+from boostcl_jax.errors import UserError, abridge
 from boostcl_jax.images.sets import Dataset, ImageSet
-from boostcl_jax.sources.folders import is_table, list_class_folders, list_entries, read_class_folder
+from boostcl_jax.sources.folders import find_tables, is_table, list_class_folders, list_entries, read_class_folder
 from boostcl_jax.sources.labelled import label_rows, sort_by_class
-from boostcl_jax.sources.names import fold_name, format_pairs, near_pairs, undo_spreadsheet
+from boostcl_jax.sources.names import find_compounds, fold_name, format_pairs, near_pairs, undo_spreadsheet
+from boostcl_jax.sources.rows import refuse_rows
 from boostcl_jax.sources.splits import Split, find_splits, parse_split
-from boostcl_jax.sources.tables import Row, read_rows, refuse_rows
+from boostcl_jax.sources.tables import FOUND, read_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _Labelled = tuple[list[str], ImageSet]
 _LAYOUT = "It needs train/CLASS/IMAGE and test/CLASS/IMAGE, or the tables train.csv and test.csv."
@@ -37,6 +42,9 @@ def read_own(source: Path, *, with_test: bool) -> Dataset:
         _log.warning(
             "These stay different classes of %s: %s. If a pair is one class, give it one name.", source, listed
         )
+    compounds = find_compounds(names, ())
+    if compounds:
+        _log.warning("These classes of %s may each be several labels: %s.", source, abridge(compounds))
     if len(names) == 1:
         _log.warning("%s has just one class, %r. If that folder holds the classes, move them up.", source, names[0])
     if held_out is None:
@@ -81,7 +89,7 @@ def _locate_splits(folder: Path) -> dict[Split, list[Path]]:
     """The class folders or tables of each split, here or in a folder that is alone here."""
     listing = list_entries(folder)
     folders = {path.name: path for path in listing if os.path.isdir(path)}
-    tables = {path.stem: path for path in listing if is_table(path)}
+    tables = {path.stem: path for path in find_tables(listing)}
     splits = {split: [folders[name] for name in names] for split, names in find_splits(folders).items()}
     for split, names in find_splits(tables).items():
         # Beside train.csv, a train/ without class folders holds that table's images.
@@ -109,7 +117,7 @@ def _find_source(split: Path, known: Collection[str] = ()) -> Path:
     """The class folder or table that a split is, or encloses: train/train/, train/images/, train/_annotations.csv."""
     if is_table(split):
         return split
-    match _list_subfolders(split), list(filter(is_table, list_entries(split))):
+    match _list_subfolders(split), find_tables(list_entries(split)):
         case [], [table]:
             return table
         case [only], _ if only.name not in known and list_class_folders(split) and not only.is_symlink():
@@ -129,22 +137,26 @@ def _read_split(split: Path, known: Collection[str]) -> _Labelled:
     if path != split:
         _log.info("The split %s is read from %s.", split, path)
     if is_table(path):
-        return sort_by_class(*label_rows(path, read_rows(path), {}, known))
+        return sort_by_class(*label_rows(path, _read_files(path), {}, known))
     # `train` has no --same, and a split cannot be mistaken for more splits: its folders are classes.
     meant = {*known, *(entry.name for entry in list_entries(path))}
     return read_class_folder(path, meant=meant, allow_empty=bool(known))
 
 
+def _read_files(table: Path) -> "DataFrame":
+    rows = read_table(table)
+    if not all(isinstance(image, Path) for image in rows[FOUND]):
+        raise UserError(f"{table} holds the images themselves, which only `learn` reads. Give `train` image files.")
+    return rows
+
+
 def _read_table(table: Path, with_test: bool) -> tuple[_Labelled, _Labelled | None]:
-    rows: dict[Split, list[Row]] = {}
-    problems = []
-    for row in read_rows(table):
-        cell = row.cells.get("split", "train")
-        if found := parse_split(cell):
-            rows.setdefault(found[0], []).append(row)
-        else:
-            problems.append((row.number, f"the split is {cell!r}, not train, validation or test"))
-    refuse_rows(table, problems)
+    frame = _read_files(table)
+    cells = frame["split"] if "split" in frame else frame["path"].map(lambda _: "train")
+    splits = cells.map({cell: (parse_split(cell) or [""])[0] for cell in cells.unique()})
+    unclear = cells[splits == ""].items()
+    refuse_rows(table, [(row, f"the split is {cell!r}, not train, validation or test") for row, cell in unclear])
+    rows = dict(iter(frame.groupby(splits)))
     if "train" not in rows:
         raise UserError(f"No row of {table} has the split train. Mark the images to learn from.")
     train = sort_by_class(*label_rows(table, rows["train"], {}))
@@ -153,8 +165,8 @@ def _read_table(table: Path, with_test: bool) -> tuple[_Labelled, _Labelled | No
     split = _choose_test_split(table, rows)
     if split is None:
         raise UserError(f"No row of {table} says test in a column named split. Mark some that way. {_OR_VALIDATION}")
-    learned = {os.path.realpath(row.image): row.number for row in rows["train"]}
-    leaks = ((row.number, learned.get(os.path.realpath(row.image))) for row in rows[split])
+    learned = {os.path.realpath(image): number for number, image in rows["train"][FOUND].items()}
+    leaks = ((number, learned.get(os.path.realpath(image))) for number, image in rows[split][FOUND].items())
     refuse_rows(table, [(number, f"row {other} trains on this test image") for number, other in leaks if other])
     return train, sort_by_class(*label_rows(table, rows[split], {}, train[0]))
 

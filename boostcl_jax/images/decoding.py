@@ -11,29 +11,30 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.images.colour import to_rgb
+from boostcl_jax.images import samples
+from boostcl_jax.images.colour import MAX_PIXELS, check_size, to_rgb, turn_upright
+from boostcl_jax.images.reading import AUTO, Reading
 from boostcl_jax.images.repairs import restore_end_marker, strip_metadata, strip_padding
 
 ImageLike: TypeAlias = str | os.PathLike | bytes | Image.Image | np.ndarray
-"""An image as a path, as the bytes of its file, as a PIL image, or as a uint8 array."""
+"""An image as a path, as the bytes of its file, as a PIL image, or as an array of grey, RGB or RGBA."""
 
-MAX_PIXELS = 250_000_000
-"""Larger images are refused before they are decoded. A 200-megapixel camera stays below this."""
-
-_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_JPEG, _PNG, _TIFF = b"\xff\xd8\xff", b"\x89PNG", (b"II", b"MM")
 # `Image.open` applies Pillow's pixel limit, which is below what cameras and scanners write and can be raised only for
 # the whole process. So their formats are opened by Pillow's class for each.
 _LARGE_FORMATS: dict[bytes | tuple[bytes, ...], Callable[[IO[bytes]], Image.Image]] = {
     _JPEG: JpegImagePlugin.JpegImageFile,
     _PNG: PngImagePlugin.PngImageFile,
-    (b"II", b"MM"): TiffImagePlugin.TiffImageFile,
+    _TIFF: TiffImagePlugin.TiffImageFile,
 }
 # Pillow knows more formats, but some of them run outside programs or decode while they open.
 _OTHER_FORMATS = ("BMP", "GIF", "PPM", "WEBP", "JPEG2000", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
+_NO_DATA_TAG = 42113  # GDAL's
+_USUAL_CHANNELS = (1, 3, 4)
 _MALFORMED = (SyntaxError, IndexError, TypeError, struct.error)  # How Pillow's parsers give up.
 
 # A caller's lazily opened image has one file position, and may reach several threads at once.
@@ -42,6 +43,10 @@ _CALLERS_IMAGES = threading.Lock()
 
 class UnreadableImage(UserError):
     """An image cannot be decoded. The message names the file and the reason."""
+
+
+class Decoded(np.ndarray):
+    """Pixels that `decode` has given, whose bands must not be chosen a second time."""
 
 
 def iterate_images(images: Any) -> Iterator[ImageLike]:
@@ -54,14 +59,23 @@ def iterate_images(images: Any) -> Iterator[ImageLike]:
         raise UserError("Pass a list of images, even for one: [image].")
     if hasattr(images, "__dlpack__"):
         images = np.asarray(images)
-        if images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in (1, 3, 4)):
+        if images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in _USUAL_CHANNELS):
             raise UserError(f"An array of shape {images.shape} is one image. Pass a list of images: [image].")
         if images.ndim == 3 and len(images) == 3:
             raise UserError(
                 f"An array of shape {images.shape} may be one image with its channels first, or three grey ones. "
                 "Pass [np.moveaxis(array, 0, -1)] for one, or list(array) for three."
             )
-    return map(_as_image, as_column(images, "images"))
+    return map(as_image, as_column(images, "images"))
+
+
+def as_image(image: Any) -> Any:
+    """Returns text as a path, an array of any library as NumPy's, and Hugging Face's record of a file as that file."""
+    if isinstance(image, Mapping) and "bytes" in image:
+        image = image["bytes"] or image.get("path")
+    if isinstance(image, str):
+        return Path(image)
+    return np.asarray(image) if hasattr(image, "__array__") and not isinstance(image, Image.Image | bytes) else image
 
 
 def as_column(values: Any, what: str) -> Iterable[Any]:
@@ -75,19 +89,20 @@ def as_column(values: Any, what: str) -> Iterable[Any]:
     return values
 
 
-def decode(image: ImageLike, least_side: int | None = None) -> Image.Image:
+def decode(image: ImageLike, least_side: int | None = None, reading: Reading = AUTO) -> Image.Image:
     """Returns a new, upright, 8-bit RGB image without metadata. It is safe to call from any thread.
 
     Args:
         image: The image.
         least_side: If given, a JPEG file is decoded at a half, a quarter or an eighth of its size, which is several
             times as fast, provided that its sides keep this many pixels.
+        reading: How its samples become 8-bit RGB.
 
     Raises:
         UnreadableImage: The image is missing, damaged, too large, or in no supported format.
     """
     try:
-        return _decode(image, least_side)
+        return _decode(image, reading, least_side)
     except MemoryError:
         raise
     except Exception as error:  # Damaged files make decoders raise nearly anything.
@@ -95,28 +110,22 @@ def decode(image: ImageLike, least_side: int | None = None) -> Image.Image:
         raise UnreadableImage(f"Cannot read {_describe(image)}: {reason}") from error
 
 
-def _decode(image: ImageLike, least_side: int | None) -> Image.Image:
+def _decode(image: ImageLike, reading: Reading, least_side: int | None) -> Image.Image:
     if isinstance(image, np.ndarray):
-        return _to_upright_rgb(_from_array(image))
+        return _show_array(np.asarray(image), AUTO if isinstance(image, Decoded) else reading)
     if isinstance(image, Image.Image):
         with _CALLERS_IMAGES:
-            return _to_upright_rgb(image)
+            return _to_upright_rgb(image, reading)
     with _open_stream(image) as whole:
         stream = strip_padding(whole) if whole.read(3) == _JPEG else whole
         stream.seek(0)
         try:
-            return _read(stream, least_side)
+            return _read(stream, reading, least_side)
         except (OSError, ValueError):
-            mended = _repair_and_read(stream, least_side)
+            mended = _repair_and_read(stream, reading, least_side)
             if mended is None:
                 raise
             return mended
-
-
-def _as_image(image: Any) -> Any:
-    if isinstance(image, str):
-        return Path(image)
-    return np.asarray(image) if hasattr(image, "__array__") and not isinstance(image, Image.Image | bytes) else image
 
 
 def _describe(image: ImageLike) -> str:
@@ -129,19 +138,33 @@ def _describe(image: ImageLike) -> str:
     return getattr(image, "filename", "") or f"an object of type {type(image).__name__}"
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.dtype != np.uint8:
-        raise ValueError(f"its dtype is {array.dtype}; scale it to 0..255 and convert it to uint8")
-    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise ValueError("pass height x width, or height x width x 1, 3 or 4 channels")
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+def _show_array(array: np.ndarray, reading: Reading) -> Image.Image:
+    if array.ndim not in (2, 3) or array.dtype.kind not in "buif":
+        raise ValueError("pass numbers, as height x width or height x width x channels")
+    bands = np.atleast_3d(array)
+    if bands.shape[2] not in _USUAL_CHANNELS and 0 < len(bands) < bands.shape[2]:
+        bands = np.moveaxis(bands, 0, -1)
+    height, width, count = bands.shape
+    check_size(width, height)
+    if count == 3 and bands.dtype == np.uint8 and not reading.bands:
+        return Image.fromarray(bands)
+    if count == 3 and bands.dtype.kind == "f" and not reading.range and _is_normalised(bands):
+        raise ValueError("it seems to be normalised; leave that transform out, as the backbone applies its own")
+    if count == 4 and not reading.bands and (bands.dtype == np.uint8 or samples.is_opacity(bands[..., 3])):
+        return samples.show(bands[..., :3], reading, bands[..., 3])
+    return samples.show(bands[..., samples.choose_bands(count, reading)], reading)
+
+
+def _is_normalised(colours: np.ndarray) -> bool:
+    """Whether a mean seems to have been taken from a photo, as `torchvision.transforms.Normalize` does."""
+    return bool(-3 < colours.min() < -0.25 and colours.max() < 3)
 
 
 def _open_stream(source: str | os.PathLike | bytes) -> IO[bytes]:
     if isinstance(source, bytes):
         return io.BytesIO(source)
     if not isinstance(source, str | os.PathLike):
-        raise TypeError("pass a path, encoded bytes, a PIL image or a uint8 array")
+        raise TypeError("pass a path, encoded bytes, a PIL image or an array")
     if os.path.islink(source) and not os.path.exists(source):
         raise ValueError(f"it is a broken link to {os.readlink(os.fsdecode(source))}")
     if stat.S_IFMT(os.stat(source).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
@@ -149,25 +172,48 @@ def _open_stream(source: str | os.PathLike | bytes) -> IO[bytes]:
     return open(source, "rb")
 
 
-def _read(stream: IO[bytes], least_side: int | None = None) -> Image.Image:
+def _read(stream: IO[bytes], reading: Reading, least_side: int | None = None) -> Image.Image:
     header = stream.read(32)
     stream.seek(0)
+    if header.startswith(_TIFF) and not reading.legacy:
+        from boostcl_jax.images.tiff import read_tiff  # whose library other files need not wait for
+
+        rgb = read_tiff(stream, reading)
+        if rgb is not None:
+            return rgb
+        stream.seek(0)
     picture = _open_picture(stream, header)
-    _check_size(*picture.size)
+    check_size(*picture.size)
     if least_side:
         picture.draft(None, (least_side, least_side))
-    return _to_upright_rgb(picture, png_depth=header[24] if header.startswith(_PNG) and header[24:] else None)
+    png_depth = header[24] if header.startswith(_PNG) and header[24:] else None
+    if png_depth == 16 and picture.mode in ("RGB", "RGBA") and not reading.legacy:
+        return _read_deep_png(stream, picture, reading)
+    return _to_upright_rgb(picture, reading, png_depth)
 
 
-def _repair_and_read(stream: IO[bytes], least_side: int | None) -> Image.Image | None:
+def _read_deep_png(stream: IO[bytes], picture: Image.Image, reading: Reading) -> Image.Image:
+    """Pillow keeps only the upper 8 bits of colour, which a 12-bit camera hardly reaches."""
+    import imagecodecs
+
+    picture.load()  # which refuses a damaged file, and finds an orientation that follows the pixels
+    stream.seek(0)
+    bands, opacity = imagecodecs.png_decode(stream.read()), None
+    if bands.shape[2] in (2, 4) and not reading.bands:
+        bands, opacity = bands[..., :-1], bands[..., -1]
+    rgb = samples.show(bands[..., samples.choose_bands(bands.shape[2], reading)], reading, opacity)
+    return turn_upright(rgb, _read_orientation(picture))
+
+
+def _repair_and_read(stream: IO[bytes], reading: Reading, least_side: int | None) -> Image.Image | None:
     """The picture of a file that Pillow refused, if only a JPEG's end marker or a PNG's metadata was at fault."""
     stream.seek(0)
     start = stream.read(4)
     if start.startswith(_JPEG):
         with contextlib.suppress(OSError, ValueError):  # The first error is the one to report.
-            whole = restore_end_marker(start + stream.read(), lambda data: _read(io.BytesIO(data)))
-            return None if whole is None else _read(io.BytesIO(whole), least_side)
-    return _read(io.BytesIO(strip_metadata(start + stream.read()))) if start == _PNG else None
+            whole = restore_end_marker(start + stream.read(), lambda data: _read(io.BytesIO(data), AUTO))
+            return None if whole is None else _read(io.BytesIO(whole), reading, least_side)
+    return _read(io.BytesIO(strip_metadata(start + stream.read())), reading) if start == _PNG else None
 
 
 def _open_picture(stream: IO[bytes], header: bytes) -> Image.Image:
@@ -193,25 +239,28 @@ def _open_heif(stream: IO[bytes]) -> Image.Image:
     return pillow_heif.HeifImageFile(stream)
 
 
-def _to_upright_rgb(picture: Image.Image, png_depth: int | None = None) -> Image.Image:
-    _check_size(*picture.size)
+def _to_upright_rgb(picture: Image.Image, reading: Reading, png_depth: int | None = None) -> Image.Image:
+    check_size(*picture.size)
     _reserve_large_tiff(picture)
-    rgb = to_rgb(picture, png_depth)
-    # Only the orientation is handed on: `exif_transpose` writes all tags again, and fails on damaged ones. It is asked
-    # for after loading, because TIFF and HEIC turn themselves as they load.
-    rgb.info = {}
-    orientation = _read_orientation(picture)
-    if orientation != 1:
-        rgb.getexif()[ExifTags.Base.Orientation] = orientation
-        ImageOps.exif_transpose(rgb, in_place=True)
-    return rgb
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height == 0:
-        raise ValueError("it has no pixels")
-    if width * height > MAX_PIXELS:
-        raise ValueError(f"{width} x {height} pixels is above the limit of {MAX_PIXELS:,}; scale it down")
+    tags = getattr(picture, "tag_v2", {})
+    if picture.mode.startswith(("I", "F")) and not reading.legacy:
+        grey, key = np.asarray(picture), picture.info.get("transparency")
+        rgb = samples.show(
+            grey[..., None][..., samples.choose_bands(1, reading)],
+            reading,
+            None if key is None else grey != key,
+            no_data=float(tags.get(_NO_DATA_TAG, "nan")),
+            inverted=tags.get(ExifTags.Base.PhotometricInterpretation) == 0,
+        )
+    elif reading.bands:
+        bands = np.atleast_3d(np.asarray(picture if picture.mode in ("L", "LA", "RGBA") else picture.convert("RGB")))
+        rgb = samples.show(bands[..., samples.choose_bands(bands.shape[2], reading)], reading)
+    elif tags and picture.mode == "RGBA" and not reading.legacy and not samples.is_opacity(np.asarray(picture)[..., 3]):
+        rgb = picture.convert("RGB")
+    else:
+        rgb = to_rgb(picture, reading, png_depth)
+    # The orientation is asked for last, because TIFF and HEIC turn themselves as they load.
+    return turn_upright(rgb, _read_orientation(picture))
 
 
 def _reserve_large_tiff(picture: Image.Image) -> None:

@@ -11,6 +11,7 @@ from PIL import Image
 from boostcl_jax.images.crop_plans import CropPlanner, measure
 from boostcl_jax.images.decoding import ImageLike, decode
 from boostcl_jax.images.loader import map_batches
+from boostcl_jax.images.reading import AUTO
 from boostcl_jax.images.rendering import Edits
 from boostcl_jax.images.views import Transform
 from boostcl_jax.runtime import devices
@@ -42,7 +43,7 @@ class Feed:
 
     Args:
         images: The task's images.
-        transforms: Each gives one view of every image.
+        transforms: Each gives one view of every image. The first of ours says how the images are read.
         on_device: Whether the devices finish the views, and decoded images are kept. It has no effect if a transform
             is not one of ours.
         hosts: The hosts that train together.
@@ -60,6 +61,7 @@ class Feed:
     ) -> None:
         self._images, self._transforms, self._hosts = images, transforms, hosts
         planners = list(filter(None, map(CropPlanner.of, transforms)))
+        self._reading = planners[0].crop.reading if planners else AUTO
         if len(planners) < len(transforms):
             planners = []
         self._least_side = max((planner.crop.least_side for planner in planners), default=None)
@@ -117,7 +119,7 @@ class Feed:
         """Returns the decoded image, and keeps it if there is room. One that no view has to shrink is an array."""
         if index in self._kept:
             return self._kept[index]
-        image = decode(self._images[index], self._least_side)
+        image = decode(self._images[index], self._least_side, self._reading)
         if not self._planners:
             return image
         is_small = max(image.size) <= min(planner.crop.size for planner in self._planners)

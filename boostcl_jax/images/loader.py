@@ -11,6 +11,7 @@ from PIL import Image
 
 from boostcl_jax.images.crop_plans import CropPlan, CropPlanner, measure
 from boostcl_jax.images.decoding import ImageLike, UnreadableImage, decode
+from boostcl_jax.images.reading import ANY_BANDS, Reading
 from boostcl_jax.images.rendering import render
 from boostcl_jax.images.threads import map_ahead, prefetch
 from boostcl_jax.images.views import Crop
@@ -32,7 +33,11 @@ def load_views(
     """Yields the central `view` of `images[order]` in padded batches of `rows`, each with its number of real rows."""
     planner, rng = CropPlanner(view), np.random.default_rng(0)  # from which a central crop draws nothing
     prepare: Callable = planner.plan if on_device else view
-    batches = map_batches(lambda index: prepare(decode(images[index], view.least_side), rng), order, rows, rows)
+
+    def make_view(index: int) -> CropPlan | np.ndarray:
+        return prepare(decode(images[index], view.least_side, view.reading), rng)
+
+    batches: Iterator = map_batches(make_view, order, rows, rows)
 
     def send(plans: list[CropPlan]) -> tuple[PyTree, int]:
         side = planner.canvas_side(max(max(measure(plan.pixels)) for plan in plans))
@@ -83,13 +88,16 @@ def map_batches(
 
 
 def decode_each(
-    items: Iterable[Item], least_side: int | None = None
+    items: Iterable[Item], least_side: int | None = None, reading: Reading = ANY_BANDS
 ) -> Iterator[tuple[Item, Image.Image | UnreadableImage]]:
-    """Pairs each item, in order, with its decoded image or with the reason that it has none."""
+    """Pairs each item, in order, with its decoded image or with the reason that it has none.
+
+    Without a model's `reading`, only the reasons are of use.
+    """
 
     def attempt(item: Item) -> tuple[Item, Image.Image | UnreadableImage]:
         try:
-            return item, decode(item, least_side)
+            return item, decode(item, least_side, reading)
         except UnreadableImage as error:
             # A fresh error: the traceback would keep the half-decoded image alive.
             return item, UnreadableImage(str(error))

@@ -1,6 +1,6 @@
 """Labelled images, held by reference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,11 @@ class LazyImages(Sequence[ImageLike]):
         if isinstance(index, slice):
             return LazyImages(self._fetch, self._positions[index])
         return self._fetch(int(self._positions[index]))
+
+
+def as_sequence(images: Iterable[ImageLike]) -> Sequence[ImageLike]:
+    """Returns images that can be fetched by position. Those that already can are not gathered in memory."""
+    return images if isinstance(images, Sequence) else list(images)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from boostcl_jax.heads.replay import Replay
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.heads.ridge.folds import CrossValidatedRidge
 from boostcl_jax.images.distortions import Distorted
+from boostcl_jax.images.reading import Reading
 from boostcl_jax.images.views import Transform, augmentation
 from boostcl_jax.learning.policies import Routed
 from boostcl_jax.optimisation.optimiser import Optimiser
@@ -43,11 +44,13 @@ class Parts:
     def __init__(self, config: ConfigDict, hosts: Hosts) -> None:
         self.config, self.hosts = config, hosts
         self._load = functools.cache(load_backbone)  # two stages often share a backbone
+        data = config.data  # what every view of an image has in common, in training and outside it
+        self._framing = {"crop": data.crop, "fit": data.fit, "reading": Reading.parse(data.range, data.bands)}
 
     def encoder(self, adapter: Adapter, taps: Sequence[Tap] = ()) -> Encoder:
         """Returns the backbone under an adapter, read at its last class token and at any further `taps`."""
-        backbone, data = self._load(**self.config.backbone), self.config.data
-        return Encoder(backbone, adapter, data.crop, taps=tuple(taps), pipeline=data.pipeline)
+        backbone = self._load(**self.config.backbone)
+        return Encoder(backbone, adapter, taps=tuple(taps), pipeline=self.config.data.pipeline, **self._framing)
 
     def taps(self, width: int) -> list[Tap]:
         """Returns the patch means of up to six blocks before the last, as many as fit in `width` features.
@@ -74,8 +77,8 @@ class Parts:
         own = {key: value for key, value in self.config.first_backbone.items() if value is not None}
         if "name" in own:  # the main backbone's revision is not this one's
             own.setdefault("revision", None)
-        backbone, data = self._load(**self.config.backbone.to_dict() | own | changes), self.config.data
-        return Encoder(backbone, Frozen(), data.crop, pipeline=data.pipeline)
+        backbone = self._load(**self.config.backbone.to_dict() | own | changes)
+        return Encoder(backbone, Frozen(), pipeline=self.config.data.pipeline, **self._framing)
 
     def peft(self) -> Peft:
         """Returns the parameter-efficient change to the backbone that `adapter.kind` names."""
@@ -144,5 +147,5 @@ class Parts:
 
     def _augmentation(self, size: int) -> Transform:
         data = self.config.data
-        view = augmentation(size, min_area=data.min_area, flip=data.flip, brightness=data.brightness, crop=data.crop)
+        view = augmentation(size, min_area=data.min_area, flip=data.flip, brightness=data.brightness, **self._framing)
         return Distorted(view, blur=0.1, solarise=0.2) if data.distort else view

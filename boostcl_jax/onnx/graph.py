@@ -69,6 +69,10 @@ class Graph:
             self._nodes.append(helper.make_node(operator, names, made, made[0], **attributes))
         return self._made[key]
 
+    def rename_last(self, name: str) -> None:
+        """Names the latest node, but not its outputs."""
+        self._nodes[-1].name = name
+
     def fresh(self, stem: str) -> str:
         """Returns a name that nothing has yet."""
         return f"{stem}_{next(self._numbers)}"

@@ -17,6 +17,7 @@ from boostcl_jax.onnx import Untranslatable, layers
 from boostcl_jax.onnx.graph import FUSED, Graph, Tensor
 from boostcl_jax.onnx.layers import Dense, Layer, Norm
 from boostcl_jax.onnx.primitives import RULES
+from boostcl_jax.onnx.squares import admit_squares
 
 Value = np.ndarray | Tensor | Layer
 
@@ -59,6 +60,7 @@ def translate_by_row(
     names: tuple[str, str],
     metadata: Mapping[str, str],
     int8: bool,
+    whole_side: int | None = None,
 ) -> bytes:
     """Returns an ONNX model that applies `function(constants, row)` to each row of a batch of any size.
 
@@ -71,12 +73,16 @@ def translate_by_row(
         names: The names of the model's input and of its output.
         metadata: What the model says of itself.
         int8: As for `translate`.
+        whole_side: If given, the rows are images, which come in through `admit_squares`.
     """
     trace, graph = jax.make_jaxpr(function)(constants, row), Graph()
     loop, [output] = Graph(graph), trace.out_avals
     [result] = _Translator(loop, int8).run(trace, [*_as_constants(constants), Tensor("row", row.shape)])
-    results = graph("Scan", names[0], body=loop.body({"row": row}, [(result, output)]), num_scan_inputs=1)
+    rows = admit_squares(graph, names[0], whole_side, row.shape[0]) if whole_side else names[0]
+    results = graph("Scan", rows, body=loop.body({"row": row}, [(result, output)]), num_scan_inputs=1)
     batch, outputs = (_Type(("batch", *like.shape), like.dtype) for like in (row, output))
+    if whole_side:
+        batch = _Type(("batch", "side", "side", 3), row.dtype)
     return graph.model({names[0]: batch}, {names[1]: (results, outputs)}, metadata)
 
 

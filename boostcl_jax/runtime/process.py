@@ -12,6 +12,7 @@ from boostcl_jax.runtime.filesystems import configure_buckets
 from boostcl_jax.runtime.hosts import Hosts
 
 MOST_CPU_DEVICES = 4  # each holds a copy of the weights and takes a share of every batch
+MOST_CORES_OF_ONE_ARENA = 8  # with more, threads would queue for malloc's one lock
 
 
 def configure(cached: bool = True) -> None:
@@ -62,9 +63,11 @@ def _keep_freed_memory() -> None:
     """Has glibc reuse large blocks instead of returning them to the kernel.
 
     XLA frees its scratch memory after every step, as NumPy does each view's Gram matrix. Faulting those
-    pages in again takes about a sixth of a training step on a CPU.
+    pages in again takes about a sixth of a training step on a CPU. Only the main arena keeps such blocks, so on a small
+    machine all threads share it.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for option, value in [(arena_max, 1), (mmap_max, 0), (trim_threshold, 2**31 - 1)]:
+        arenas = [(arena_max, 1)] if devices.cores() <= MOST_CORES_OF_ONE_ARENA else []
+        for option, value in [*arenas, (mmap_max, 0), (trim_threshold, 2**31 - 1)]:
             ctypes.CDLL(None).mallopt(option, value)

@@ -22,7 +22,7 @@ _PATTERNS = {
     "Apple's libraries": ["*.photoslibrary", "*.photolibrary", "*.aplibrary"],
 }
 _CLUTTER = re.compile("|".join(fnmatch.translate(name) for names in _PATTERNS.values() for name in names), re.I)
-_DOUBTFUL = re.compile(r"trashbox|recycler|_?thumb(nail)?s|cache|folder\.jpg", re.I)
+_DOUBTFUL = re.compile(r"trashbox|recycler|_?thumb(nail)?s|cache|masks|ground_?truth|folder\.jpg", re.I)
 
 
 def is_clutter(name: str) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from boostcl_jax.errors import UserError, abridge
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.sources.clutter import is_clutter, may_be_clutter
+from boostcl_jax.sources.masks import find_masks, find_namesakes
 from boostcl_jax.sources.names import normalise_name, suggest_same
 from boostcl_jax.sources.splits import find_splits, parse_split
 
@@ -19,7 +20,11 @@ IMAGE_EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
     | {".heic", ".heif", ".hif", ".avif", ".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
-TABLE_EXTENSIONS = frozenset({".csv", ".tsv", ".tab"})
+_CSV_EXTENSIONS = frozenset({".csv", ".tsv", ".tab"})
+WORKBOOK_EXTENSIONS = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"})
+TABLE_EXTENSIONS = _CSV_EXTENSIONS | WORKBOOK_EXTENSIONS | {".txt", ".parquet", ".jsonl", ".ndjson"}
+MOST_DEPTH = 200  # folders in a path
+MOST_WAYS = 20  # by which links may lead to one folder. Among folders that link to each other, they grow as a factorial
 _GENERIC_NAMES = frozenset({"images", "image", "imgs", "img", "photos", "pictures", "files", "data"})
 _LAYOUT = "Give each class a subfolder of its images: FOLDER/CLASS/IMAGE."
 
@@ -34,10 +39,45 @@ def find_images(paths: Iterable[str | os.PathLike]) -> Iterator[Path]:
     skipped: list[Path] = []
     for path in map(Path, paths):
         if os.path.isdir(path):
-            yield from _walk(path, frozenset(path.resolve().parents), skipped)
+            yield from walk_images(path, skipped)
         else:
             yield path
     _log_skipped(skipped)
+
+
+def walk_images(top: Path, skipped: list[Path], enclosing: Path | None = None) -> Iterator[Path]:
+    """Yields every image under a folder, and adds the rest to `skipped`.
+
+    A link is followed unless it leads back to a folder on its own way, or above `top` or an `enclosing` folder.
+    """
+    ways = Counter[Path]()
+
+    def walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+        real = folder.resolve()
+        if real in above:
+            return
+        ways[real] += 1
+        if ways[real] > MOST_WAYS:
+            raise UserError(
+                f"Links under {top} lead to {real} in more than {MOST_WAYS} ways, such as {folder}. "
+                "Remove the links between these folders."
+            )
+        _check_depth(folder)
+        try:
+            listing = _list_folder(folder)
+        except UserError:
+            yield folder  # It is then reported as unreadable, with the files that are, and the rest goes on.
+            return
+        for path in listing:
+            if os.path.isdir(path) and not is_clutter(path.name):
+                yield from walk(path, above | {real})
+            elif _is_image(path):
+                yield path
+            else:
+                skipped.append(path)
+
+    outside = top.resolve().parents if enclosing is None else (enclosing.resolve(), *enclosing.resolve().parents)
+    return walk(top, frozenset(outside))
 
 
 def read_class_folder(
@@ -58,10 +98,13 @@ def read_class_folder(
     """
     root = Path(folder)
     class_folders, skipped = _list_top_level(root, meant)
-    above = frozenset({root.resolve(), *root.resolve().parents})
     images: dict[str, list[Path]] = {}
+    masks: list[Path] = []
     for class_folder in class_folders:
-        images.setdefault(_class_of(class_folder), []).extend(_walk(class_folder, above, skipped))
+        found = list(walk_images(class_folder, skipped, root))
+        own_masks = set(find_masks(class_folder, found))
+        masks += sorted(own_masks)
+        images.setdefault(_class_of(class_folder), []).extend(path for path in found if path not in own_masks)
     _log_skipped(skipped)
 
     names = sorted(name for name in images if images[name])
@@ -80,6 +123,7 @@ def read_class_folder(
             )
     paths = [path for name in names for path in images[name]]
     _warn_of_doubtful(root, paths, meant)
+    _warn_of_masks(masks, find_namesakes(paths))
     labels = np.repeat(np.arange(len(names)), [len(images[name]) for name in names])
     return names, ImageSet(paths, labels)
 
@@ -90,8 +134,15 @@ def find_subfolder(folder: Path, name: str) -> Path | None:
 
 
 def is_table(path: Path) -> bool:
-    """Says whether this is a file with the extension of a CSV or TSV table."""
+    """Says whether this is a file with the extension of a table."""
     return path.suffix.lower() in TABLE_EXTENSIONS and os.path.isfile(path)
+
+
+def find_tables(paths: Iterable[Path]) -> list[Path]:
+    """Returns the files that seem to be tables: those of CSV, or else any others. Most `.txt` files are notes."""
+    tables = [path for path in paths if is_table(path) and not is_clutter(path.name)]
+    others = [path for path in tables if path.suffix.lower() != ".txt" or parse_split(path.stem)]
+    return [path for path in tables if path.suffix.lower() in _CSV_EXTENSIONS] or others
 
 
 def list_entries(folder: Path) -> list[Path]:
@@ -170,26 +221,13 @@ def _check_not_enclosing(only: Path, images: Sequence[Path]) -> None:
     )
 
 
-def _walk(folder: Path, above: frozenset[Path], skipped: list[Path]) -> Iterator[Path]:
-    """Every image under `folder`; the rest is added to `skipped`. A link back to a folder `above` is not followed."""
-    real = folder.resolve()
-    if real in above:
-        return
-    try:
-        listing = _list_folder(folder)
-    except UserError:
-        yield folder  # It is then reported as unreadable, with the files that are, and the rest goes on.
-        return
-    for path in listing:
-        if os.path.isdir(path) and not is_clutter(path.name):
-            yield from _walk(path, above | {real}, skipped)
-        elif _is_image(path):
-            yield path
-        else:
-            skipped.append(path)
+def _check_depth(folder: Path) -> None:
+    if len(folder.parts) > MOST_DEPTH:
+        raise UserError(f"{folder!s:.100}... lies more than {MOST_DEPTH} folders deep. Move its images up.")
 
 
 def _list_folder(folder: Path) -> list[Path]:
+    _check_depth(folder)
     try:
         names = os.listdir(folder)
     except FileNotFoundError:
@@ -220,9 +258,17 @@ def _warn_of_doubtful(root: Path, images: Iterable[Path], meant: Collection[str]
         _log.warning("The images of %s include %s, which a program may have left. If so, move that away.", root, listed)
 
 
+def _warn_of_masks(masks: Sequence[Path], namesakes: Sequence[Path]) -> None:
+    if masks:
+        advice = "To learn them too, list them in a table."
+        _log.warning("Left out %d mask(s) of the photos beside them: %s. %s", len(masks), abridge(masks), advice)
+    if namesakes:
+        advice = "They are read as photos. If they are masks, move them away."
+        _log.warning("%d PNG file(s) have a JPEG's name: %s. %s", len(namesakes), abridge(namesakes), advice)
+
+
 def _suggest_table(files: Iterable[Path]) -> str:
-    tables = (path for path in files if is_table(path) and not is_clutter(path.name))
-    return next((f" If {table} holds the labels, pass that instead." for table in tables), "")
+    return next((f" If {table} holds the labels, pass that instead." for table in find_tables(files)), "")
 
 
 def _class_of(path: Path) -> str:

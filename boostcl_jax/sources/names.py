@@ -2,11 +2,36 @@
 
 import contextlib
 import json
+import os
+import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
 
 from boostcl_jax.errors import UserError
+
+# A label may itself hold spaces or a slash, so the marks are tried from the strongest to all.
+_BETWEEN_LABELS = (r"[,;|\n]", r"[,;|\n/+&]| and ", r"[,;|/+&\s]")
+
+
+def class_name(label: Any) -> str:
+    """Returns a label's text, which is empty for a missing value such as None or NaN."""
+    if isinstance(label, list) or hasattr(label, "__array__"):
+        values = np.asarray(label).ravel()
+        if len(values) != 1:
+            raise UserError(f"A label holds {len(values)} values. Pass one class for each image, not a one-hot row.")
+        label = values[0]
+    try:
+        if label is None or label != label:
+            return ""
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
+        return ""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        label = int(label)  # One gap turns a pandas column of integers into floats.
+    return normalise_name(os.fsdecode(label) if isinstance(label, bytes) else str(label))
 
 
 def normalise_name(name: str) -> str:
@@ -57,6 +82,17 @@ def check_near(names: Iterable[str], known: Iterable[str]) -> None:
     alike = set(map(fold_name, known))
     if pairs := near_pairs((name for name in names if fold_name(name) in alike), known):
         raise near_error(pairs, "differ from the model's only by case, spaces or Unicode form")
+
+
+def find_compounds(labels: Collection[str], known: Collection[str]) -> list[str]:
+    """Returns the labels, apart from `known` ones, whose every part is itself a label: `cat dog`, `cat; barn owl`."""
+    single = {name.casefold() for name in (*labels, *known)}
+
+    def is_compound(label: str) -> bool:
+        splits = ({part.strip() for part in re.split(marks, label.casefold())} - {""} for marks in _BETWEEN_LABELS)
+        return any(len(parts) > 1 and parts <= single for parts in splits)
+
+    return sorted(filter(is_compound, set(labels) - set(known)))
 
 
 def near_error(pairs: Sequence[tuple[str, str]], how: str) -> UserError:

@@ -1,59 +1,77 @@
-"""Read the cells of a CSV or TSV file of images, as spreadsheets and labelling tools save it."""
+"""A table of images as a DataFrame, whatever file it came from, with each row's label and image found."""
 
-import csv
+from __future__ import annotations
+
 import logging
 import os
-import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from boostcl_jax.errors import UserError
+from PIL import Image
 
-_SEPARATORS = ",;\t|"
-_OTHER_HEADINGS = {
-    "path": {"filepath", "filename", "file", "image", "imagepath", "imagefile", "imagename", "img", "imgpath"},
-    "label": {"labels", "labelname", "class", "classname", "category", "choice"},
-    "split": {"set", "subset"},
-}
+from boostcl_jax.errors import UserError, abridge
+from boostcl_jax.sources.folders import walk_images
+from boostcl_jax.sources.headings import HEADINGS, LAST_RESORTS, names_image, read_headings
+from boostcl_jax.sources.names import class_name, normalise_name
+from boostcl_jax.sources.rows import refuse_rows
+
+if TYPE_CHECKING:  # A command that reads no table must not wait for pandas.
+    from pandas import DataFrame, Series
+
+FOUND = "found_image"
+"""The column of each row's image: a file, which may not exist, or an image in memory. No heading can have this name."""
+
 _MENDS = {
-    "path": "Give that name to the column of the images' files, with their folders and extensions.",
-    "label": "Give that name to one column of class names. A column of ones and zeros for each class is not read.",
+    "path": "Give that name to the column of the images' files.",
+    "label": "Give that name to one column of class names, or give each class a column of ones and zeros.",
 }
+_IN_MEMORY = "<an image>"  # the text of a cell that holds the image itself
+_NO_CLASSES = ("", "path", "split", "unnamed0", "index")
+_ONES, _ZEROS = ("1", "1.0", "1,0", "true"), ("", "0", "0.0", "0,0", "false")
+_ITEMS_SHOWN = 10  # of a cell that is a list, which may be a whole embedding
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_PROBLEMS_SHOWN = 20
 
 _log = logging.getLogger(__name__)
 
 
-class Row(NamedTuple):
-    """One row of a table that is not blank."""
-
-    number: int  # as a spreadsheet counts, from 1 at the top of the file
-    cells: dict[str, str]  # by heading, in lower case and without spaces or punctuation
-    image: Path  # the file that the `path` cell names, which may not exist
-
-
-def read_rows(table: Path, columns: Sequence[str] = ("path", "label")) -> list[Row]:
-    """Reads the rows below the first line that has all of `columns`, and finds each one's image.
+def read_table(table: Path | DataFrame, columns: Sequence[str] = ("path", "label")) -> DataFrame:
+    """Returns the rows that are not blank, as text under the headings of `read_headings`, and each one's `FOUND`.
 
     Paths count from the table's folder, or from the working directory if more of them are found from there, as those
-    that `predict` wrote may be.
+    that `predict` wrote may be. A file's rows are numbered as a spreadsheet numbers them, and a DataFrame's from 0.
 
     Raises:
-        UserError: The file is no such table, or has no rows.
+        UserError: The table lacks one of `columns`, has no rows, or has rows that cannot be made out.
     """
-    records = list(_records(table, columns))
-    if not records:
-        raise UserError(f"{table} has no rows below its header. Add one for each image.")
-    images = [_find(table.parent, cells["path"]) for _, cells in records]
-    if not all(map(os.path.isfile, images)):
-        from_here = [_find(Path(), cells["path"]) for _, cells in records]
-        if sum(map(os.path.isfile, from_here)) > sum(map(os.path.isfile, images)):
-            _log.warning("The paths in %s are read from the working directory, not from its own folder.", table)
-            images = from_here
-    return [Row(number, cells, image) for (number, cells), image in zip(records, images, strict=True)]
+    if isinstance(table, Path):
+        from boostcl_jax.sources.sheets import read_sheet
+
+        given, folder = read_sheet(table, columns), table.parent
+    else:
+        given, folder = table.reset_index(drop=True), Path()
+    name, titles = describe(table), [str(title).strip() for title in given.columns]
+    given = given.set_axis(range(len(titles)), axis="columns")
+    cells = given if given.empty else _drop_other_rows(given.apply(_to_text), titles)
+    if cells.empty:
+        raise UserError(f"{name} has no rows below its header. Add one for each image.")
+    headings = _choose_columns(name, cells, titles, columns)
+    frame = cells.set_axis(headings, axis="columns")
+    frame = frame.loc[:, ~frame.columns.duplicated(keep="last")].copy()
+    if "label" in columns and "label" not in headings:
+        frame["label"] = _read_one_hot(name, cells, titles, headings)
+    images = given.loc[cells.index, headings.index("path")]
+    in_memory = frame["path"].eq(_IN_MEMORY)
+    frame[FOUND] = images.astype(object)
+    frame.loc[~in_memory, FOUND] = _find_files(name, folder, frame["path"][~in_memory])
+    return frame
+
+
+def describe(table: Path | DataFrame) -> str:
+    """Returns what a message calls a table."""
+    return str(table) if isinstance(table, Path) else "The table"
 
 
 def guarded(text: str) -> str:
@@ -66,80 +84,109 @@ def unguarded(text: str) -> str:
     return text[1:] if guarded(text[1:]) == text and text else text
 
 
-def refuse_rows(table: Path, problems: Sequence[tuple[int, str]]) -> None:
-    """Raises one UserError for all `problems`, which are row numbers with what is wrong there, if there is any."""
-    if problems:
-        lines = [f"Row {number}: {problem}." for number, problem in sorted(problems)]
-        if rest := lines[_PROBLEMS_SHOWN:]:
-            lines[_PROBLEMS_SHOWN:] = [f"... and {len(rest)} more."]
-        raise UserError("\n  ".join([f"{table} cannot be used. Mend or remove these rows.", *lines]))
+def _to_text(column: Series) -> Series:
+    return column.fillna("") if column.dtype == "str" else column.astype(object).map(_cell_to_text).astype(str)
 
 
-def _records(table: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    lines = _lines(table)
-    number, separator, headings = _header(table, lines, columns)
-    problems = []
-    try:
-        for cells in csv.reader(lines[number:], delimiter=separator, skipinitialspace=True, strict=True):
-            number += 1
-            if any(cell.strip() for cell in cells[len(headings) :]):
-                problems.append((number, f"it has more cells than the header; quote text that holds {separator!r}"))
-            elif any(cell.strip() for cell in cells) and _headings(cells) != headings:  # Joined files repeat it.
-                yield number, dict(zip(headings, cells + [""] * len(headings), strict=False))
-    except csv.Error:
-        problems.append((number + 1, "a quotation mark is not closed, or text follows the closing one"))
-    refuse_rows(table, problems)
+def _cell_to_text(cell: Any) -> str:
+    if isinstance(cell, str | os.PathLike):
+        return os.fspath(cell)
+    if isinstance(cell, dict) and "bytes" in cell:  # as Hugging Face stores an image
+        return cell["path"] if cell["bytes"] is None else _IN_MEMORY
+    axes = getattr(cell, "ndim", 0)
+    if isinstance(cell, bytes | Image.Image) or axes > 1:
+        return _IN_MEMORY
+    if isinstance(cell, list) or axes:
+        return class_name(cell[0]) if len(cell) == 1 else str(list(map(class_name, cell[:_ITEMS_SHOWN])) or "")
+    return class_name(cell)
 
 
-def _lines(table: Path) -> list[str]:
-    try:
-        with table.open(encoding="utf-8-sig", newline="") as stream:
-            return list(stream)
-    except UnicodeDecodeError:
-        raise UserError(f'{table} is not UTF-8 text. Pass a class folder, or a table saved as "CSV UTF-8".') from None
-    except OSError as error:
-        raise UserError(f"Cannot read {table}: {error.strerror}.") from None
+def _drop_other_rows(cells: DataFrame, titles: Sequence[str]) -> DataFrame:
+    """Leaves out blank rows and those that repeat the header, as joined files do."""
+    cells = cells[cells.apply(lambda column: column.str.strip().ne("")).any(axis="columns")]
+    words = cells.apply(lambda column: column.str.lower().str.replace("[^a-z]", "", regex=True))
+    suspects, headings = cells[words.isin(HEADINGS).any(axis="columns")], read_headings(titles)
+    return cells.drop([number for number, *row in suspects.itertuples() if read_headings(row) == headings])
 
 
-def _header(table: Path, lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's row number, the separator that makes it one, and its headings."""
-    partial = None
-    for number, line in enumerate(lines, start=1):
-        line = line[: csv.field_size_limit()]
-        split = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
-        separator = max(split, key=lambda mark: len(set(columns) & set(_headings(split[mark]))))
-        headings = _headings(split[separator])
-        if set(columns) <= set(headings):
-            for column in columns:
-                rivals = [cell for cell, heading in zip(split[separator], headings, strict=True) if heading == column]
-                if len(rivals) > 1:
-                    raise UserError(
-                        f"Row {number} of {table} has several columns that may be the {column}: "
-                        f"{', '.join(map(repr, rivals))}. Name just one of them {column}."
-                    )
-            return number, separator, headings
-        if not partial and len(headings) > 1 and set(columns) & set(headings):
-            lacking = next(column for column in columns if column not in headings)
-            partial = f"The header of {table}, {line.strip()[:80]!r}, has no column {lacking}. {_MENDS[lacking]}"
-    if partial:
-        raise UserError(partial)
-    start = next((f"It starts with {line.strip()[:80]!r}" for line in lines if line.strip()), "It is empty")
-    raise UserError(f"{table} has no header row with the column(s) {' and '.join(columns)}. {start}. Add such a row.")
+def _choose_columns(name: str, cells: DataFrame, titles: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Each column's heading, with just one `path` and at most one `label`."""
+    headings = read_headings(titles)
+    for column in columns:
+        rivals = [at for at, heading in enumerate(headings) if heading == column]
+        if not rivals and column == "path":
+            rivals = [at for at, cell in enumerate(cells.iloc[0]) if names_image(cell) or cell == _IN_MEMORY]
+        if not rivals:
+            rivals = [headings.index(other) for other in LAST_RESORTS[column] if other in headings][:1]
+        if len(rivals) > 1:
+            listed = ", ".join(repr(titles[at]) for at in rivals)
+            raise UserError(f"{name} has several columns that may be the {column}: {listed}. Name just one {column}.")
+        if rivals:
+            headings[rivals[0]] = column
+    if "path" not in headings:
+        raise _lacking_error(name, titles, "path")
+    return headings
 
 
-def _headings(cells: Sequence[str]) -> list[str]:
-    """The cells as headings. Another tool's word for one of our columns stands for it, unless ours is there too."""
-    plain = [re.sub(r"[\W_]", "", cell).casefold() for cell in cells]
-    ours = {other: column for column, others in _OTHER_HEADINGS.items() if column not in plain for other in others}
-    return [ours.get(heading, heading) for heading in plain]
+def _read_one_hot(name: str, cells: DataFrame, titles: Sequence[str], headings: Sequence[str]) -> Series:
+    """Each row's class, from a column of ones and zeros for each class."""
+    marks = cells.apply(lambda column: column.str.strip().str.lower())
+    is_binary = marks.isin([*_ONES, *_ZEROS]).all()
+    classes = [at for at, heading in enumerate(headings) if is_binary[at] and heading not in _NO_CLASSES]
+    if len(classes) < 2:
+        raise _lacking_error(name, titles, "label")
+    ones = marks[classes].isin(_ONES)
+    counts = ones.sum(axis="columns")
+    problems = [(number, f"it has a 1 under {count} classes") for number, count in counts[counts != 1].items()]
+    refuse_rows(name, problems, "In columns of ones and zeros, each row needs just one 1: an image has one label.")
+    return ones.idxmax(axis="columns").map(titles.__getitem__)
 
 
-def _find(folder: Path, cell: str) -> Path:
+def _lacking_error(name: str, titles: Sequence[str], column: str) -> UserError:
+    return UserError(f"{name} has the header {','.join(titles)[:80]!r}, with no column {column}. {_MENDS[column]}")
+
+
+def _find_files(name: str, folder: Path, cells: Series) -> list[Path]:
+    texts = cells.tolist()
+    files = [_find_file(folder, text) for text in texts]
+    if None in files:
+        from_here = [_find_file(Path(), text) for text in texts]
+        if from_here.count(None) < files.count(None):
+            _log.warning("The paths in %s are read from the working directory, not from its own folder.", name)
+            folder, files = Path(), from_here
+    lost = {row: _tidy(text) for row, text in enumerate(texts) if files[row] is None}
+    ids = {row: text for row, text in lost.items() if text and not ("/" in text and names_image(text))}
+    by_id, problems = _index_images(folder) if ids else {}, []
+    for row, text in ids.items():
+        ending = f"/{normalise_name(text).casefold()}"
+        named = by_id.get(ending.rpartition("/")[2], [])
+        matches = [file for spelling, file in named if spelling.endswith(ending)]
+        files[row] = matches[0] if matches else None
+        if len(matches) > 1:
+            problems.append((cells.index[row], f"{text!r} may be {abridge(matches)}"))
+    refuse_rows(name, problems, "Give these rows' files with their folders and extensions.")
+    return [file or folder / lost[row] for row, file in enumerate(files)]
+
+
+def _find_file(folder: Path, cell: str) -> Path | None:
     """The file that a cell names: as it is written, or else as it would be on this system."""
-    if os.path.isfile(folder / cell):
-        return folder / cell
-    tidy = os.path.expanduser(unguarded(cell.strip()).replace("\\", "/"))
-    spellings = (
-        folder / text for text in (tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy))
-    )
-    return next(filter(os.path.isfile, spellings), folder / tidy)
+    written = folder / cell
+    if os.path.isfile(written):
+        return written
+    tidy = _tidy(cell)
+    spellings = dict.fromkeys([tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy)])
+    return next(filter(os.path.isfile, (folder / text for text in spellings if text != cell)), None)
+
+
+def _tidy(cell: str) -> str:
+    return os.path.expanduser(unguarded(cell.strip()).replace("\\", "/"))
+
+
+def _index_images(folder: Path) -> dict[str, list[tuple[str, Path]]]:
+    """The images below a folder by their names, with and without extension, each beside its path in that spelling."""
+    index = defaultdict(list)
+    for file in walk_images(folder, skipped=[]):
+        whole = f"/{normalise_name(file.as_posix()).casefold()}"
+        for spelling in {whole, os.path.splitext(whole)[0]}:
+            index[spelling.rpartition("/")[2]].append((spelling, file))
+    return index

@@ -28,7 +28,8 @@ def evaluate(
 
     Args:
         model: A model's or an export's folder, or a model that `load` has opened.
-        source: A class folder or a table. With `labels`, the images themselves: paths, PIL images or uint8 arrays.
+        source: A class folder, a table, a DataFrame, or a dataset of Hugging Face or PyTorch. With `labels`, the images
+            themselves: paths, PIL images or RGB arrays.
         labels: Each image's class.
         threshold: A confidence below which the model would answer "unknown", to see what that costs and catches.
         same: The model's class for each name in the source that is spelled another way.

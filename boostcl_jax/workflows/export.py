@@ -41,7 +41,7 @@ def export(
 
     Args:
         model: A model's or an export's folder.
-        out: For "native", a new or an empty folder. For "onnx", a new file.
+        out: For "native", a new or an empty folder. For "onnx", a new file, beside which OUT.json lists the classes.
         format: "native" is safetensors and JSON, which `load` opens. "onnx" is one file from pixels to probabilities,
             which needs ONNX Runtime and nothing of this library.
         int8: Whether the ONNX file's backbone multiplies in 8 bits, which is smaller and faster on a CPU.
@@ -81,24 +81,32 @@ def write_onnx(model: Model, out: Path, int8: bool) -> None:
     """Writes a model of one of `ONNX_METHODS` as an ONNX file, in float32 or int8 whatever its own dtype.
 
     Its input `images` is uint8, batch x side x side x 3, and its output is `probabilities`.
-    The metadata are `classes` as a JSON list, `image_size`, and `crop`, the kept share of an image's shorter side.
+    OUT.json lies beside it, with the `classes` and how to prepare a picture: `image_size`, `fit`, and `crop`, the kept
+    share of its side. The file's own metadata have those keys too, which JavaScript's runtime cannot read.
     """
     _check_exportable(model)
     if os.path.lexists(out):
         raise UserError(f"{out} exists already. Name a new file.")
     onnx.require("An ONNX export")
-    from boostcl_jax.onnx.translation import translate_by_row  # which needs the extra
+    from boostcl_jax.onnx import squares  # which need the extra
+    from boostcl_jax.onnx.translation import translate_by_row
 
-    method, state, side = model.method, model.state, model.method.main.encoder.backbone.image_size
-    metadata = {"classes": json.dumps(model.classes), "image_size": str(side), "crop": str(method.main.encoder.crop)}
+    method, state, view = model.method, model.state, model.method.main.encoder.view
+    side, whole_side = view.size, None if view.fit == "crop" else round(view.size / view.crop)
+    description = {"classes": model.classes, "image_size": side, "crop": view.crop, "fit": view.fit}
+    metadata = {key: json.dumps(value) for key, value in description.items()}
+    if whole_side:
+        metadata |= squares.describe(whole_side)
 
     def classify(weights: Any, image: Any) -> Any:
         return TracedPrediction(method, state, weights, image).probabilities()[0]
 
     weights, image = encoder_weights(method, state), jax.ShapeDtypeStruct((side, side, 3), np.uint8)
     try:
-        with draft_of(out) as draft:
-            draft.write_bytes(translate_by_row(classify, weights, image, ("images", "probabilities"), metadata, int8))
+        with draft_of(out) as draft, draft_of(out.with_name(f"{out.name}.json")) as beside:
+            names = ("images", "probabilities")
+            draft.write_bytes(translate_by_row(classify, weights, image, names, metadata, int8, whole_side))
+            beside.write_text(json.dumps(description, indent=2))
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}. Name another place.") from error
 

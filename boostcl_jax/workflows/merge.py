@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -116,7 +117,13 @@ def _check_alike(first: Store, ours: Record, other: Store, theirs: Record) -> No
     in_floats = "int8" not in (record.config["backbone"]["dtype"] for record in (ours, theirs))
     ignored = (*_MAY_DIFFER, "backbone.dtype") if in_floats else _MAY_DIFFER
     if changed := config.differences(settings_of(ours), settings_of(theirs), ignored, sides):
-        raise UserError(f"{first.path} and {other.path} have different settings: {'; '.join(changed)}.")
+        wanted, found = config.flatten(settings_of(ours)), config.flatten(settings_of(theirs))
+        keys = [key for key in wanted if key not in ignored and wanted[key] != found[key]]
+        flags = [shlex.join(f"--config.{key}={values[key]}" for key in keys) for values in (wanted, found)]
+        raise UserError(
+            f"{first.path} and {other.path} have different settings: {'; '.join(changed)}. "
+            f"Learn the second anew with {flags[0]}, or the first with {flags[1]}."
+        )
     if theirs.backbones != ours.backbones or theirs.descriptions != ours.descriptions:
         names = [record.config["backbone"]["name"] for record in (ours, theirs)]
         raise UserError(f"{first.path} and {other.path} learned with different backbones: {names[0]} and {names[1]}.")

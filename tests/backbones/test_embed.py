@@ -1,6 +1,7 @@
 """`embed` takes images as Python's users have them."""
 
 import inspect
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -63,9 +64,7 @@ def test_no_images_give_no_rows(backbone, nothing):
         (3, "not as int"),
         ("image.png", "list of images"),
         (None, "list of images"),
-        (IMAGES / 255, "float64.*uint8"),
-        (np.float16(IMAGES), "float16.*uint8"),
-        (IMAGES.transpose(0, 3, 1, 2), "height x width x"),
+        (IMAGES / 64 - 2, "normalised"),
         ([IMAGES[0], float("nan")], "type float"),
         ({"path": ["image.png"]}, "one column"),
     ],
@@ -75,9 +74,10 @@ def test_what_is_not_several_images_is_refused(backbone, images, message):
         embed(images, backbone, 16)
 
 
-def test_a_data_frame_is_not_taken_for_the_names_of_its_columns(backbone, paths):
-    with pytest.raises(UserError, match="one column"):
-        embed(pytest.importorskip("pandas").DataFrame({"path": paths, "label": 0}), backbone, 16)
+def test_a_data_frame_a_folder_and_a_batch_of_tensors_give_their_images(backbone, paths):
+    frame = pytest.importorskip("pandas").DataFrame({"path": paths, "label": 0})
+    for images in (frame, Path(paths[0]).parent, IMAGES.transpose(0, 3, 1, 2) / 255, np.float16(IMAGES)):
+        np.testing.assert_array_equal(embed(images, backbone, 16), embed(IMAGES, backbone, 16))
 
 
 def test_the_image_size_is_one_number(backbone):

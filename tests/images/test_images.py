@@ -13,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
-from boostcl_jax.images.decoding import MAX_PIXELS, UnreadableImage, decode
+from boostcl_jax.images.colour import MAX_PIXELS
+from boostcl_jax.images.decoding import UnreadableImage, decode
+from boostcl_jax.images.reading import AUTO, Reading
 
 ROWS, COLUMNS = np.mgrid[:24, :32]
 RGB = np.stack([ROWS * 10, COLUMNS * 8, 255 - ROWS * 4 - COLUMNS * 4], axis=-1).astype(np.uint8)
@@ -56,8 +58,8 @@ def png(width, height, depth, colour_type, row, transparent=None):
     return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(kind, body) for kind, body in chunks)
 
 
-def distance(image, expected):
-    pixels = np.asarray(decode(image), float)
+def distance(image, expected, reading=AUTO):
+    pixels = np.asarray(decode(image, reading=reading), float)
     assert pixels.shape == np.shape(expected)
     return np.abs(pixels - expected).mean()
 
@@ -141,13 +143,13 @@ def test_grey_of_any_depth_is_scaled(dtype, white, file_format):
 
 
 @pytest.mark.parametrize("mode", ["I;16", "I;16L", "I;16B", "I;16N"])
-def test_a_dark_16_bit_image_stays_dark(mode):
+def test_a_blank_16_bit_image_keeps_its_level(mode):
     assert decode(Image.frombytes(mode, (1, 1), b"\1\1")).getpixel((0, 0)) == (1, 1, 1)
 
 
 def test_floats_outside_their_range_are_not_clipped():
     image = Image.fromarray(np.array([[-0.5, np.nan, 1.0, 1.2]], np.float32))
-    assert np.asarray(decode(image))[0, :, 0].tolist() == [0, 75, 225, 255]
+    assert np.asarray(decode(image))[0, :, 0].tolist() == [0, 0, 225, 255]
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "RGBa", "La"])
@@ -176,7 +178,8 @@ def test_a_transparent_palette_entry_is_white(file_format):
     ],
 )
 def test_a_transparent_colour_is_white_at_every_depth(depth, colour_type, row, key, second):
-    assert distance(png(2, 1, depth, colour_type, row, key), [[[255] * 3, [second] * 3]]) == 0
+    for reading in (Reading(legacy=True), Reading(range=(0, 65535))):
+        assert distance(png(2, 1, depth, colour_type, row, key), [[[255] * 3, [second] * 3]], reading) == 0
 
 
 def test_arrays():
@@ -187,8 +190,8 @@ def test_arrays():
 @pytest.mark.parametrize(
     ("image", "reason"),
     [
-        (RGB / 255, "float64.*uint8"),
-        (RGB.transpose(2, 0, 1), "height x width"),
+        (RGB.astype(str), "pass numbers"),
+        (RGB[None], "height x width"),
         (GREY[0], "height x width"),
         (RGB[:0], "no pixels"),
         (None, "pass a path"),

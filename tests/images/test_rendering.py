@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
+from boostcl_jax.defaults import FITS
 from boostcl_jax.images.crop_plans import CropPlanner
 from boostcl_jax.images.distortions import Distorted
 from boostcl_jax.images.rendering import render
@@ -35,9 +36,10 @@ def noise(width, height):
     st.floats(0.1, 1),
     st.sampled_from([0, 0.9]),
     st.integers(0, 1000),
+    st.sampled_from(FITS),
 )
-def test_crops_flips_and_brightness_are_pillows_bit_for_bit(sizes, min_area, crop, brightness, seed):
-    view = augmentation(37, min_area=min_area, crop=crop, brightness=brightness)
+def test_crops_flips_and_brightness_are_pillows_bit_for_bit(sizes, min_area, crop, brightness, seed, fit):
+    view = augmentation(37, min_area=min_area, crop=crop, brightness=brightness, fit=fit)
     np.testing.assert_array_equal(*both(view, [noise(*size) for size in sizes], 37, seed))
 
 

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
+from boostcl_jax.defaults import FITS
 from boostcl_jax.errors import UserError
-from boostcl_jax.images.views import Crop, augmentation
+from boostcl_jax.images.views import PADDING, Crop, augmentation
 
 rng = np.random.default_rng
 
@@ -76,3 +77,26 @@ def test_brightness_scales_and_saturates():
 def test_bad_settings_are_named(setting):
     with pytest.raises(UserError, match=next(iter(setting))):
         augmentation(8, **setting)
+
+
+@given(st.integers(1, 60), st.sampled_from([1, 0.875]), st.sampled_from([1, 0.3]))
+def test_a_square_picture_is_the_same_under_every_fit(side, crop, min_area):
+    image = Image.fromarray(rng(side).integers(0, 256, (side, side, 3), np.uint8))
+    views = [augmentation(16, crop=crop, min_area=min_area, fit=fit)(image, rng(0)) for fit in FITS]
+    np.testing.assert_array_equal(views[1:], [views[0]] * 2)
+
+
+@pytest.mark.parametrize("size", [(90, 30), (7, 300)])
+def test_squash_and_pad_show_all_of_a_picture(size):
+    image = Image.fromarray(rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
+    np.testing.assert_array_equal(Crop(28, fit="squash")(image, rng(0)), image.resize((28, 28)))
+    np.testing.assert_array_equal(Crop(28, fit="pad")(image, rng(0)), ImageOps.pad(image, (28, 28), color=PADDING))
+    assert Crop(28, fit="pad")(Image.new("RGB", (100_000, 1)), rng(0)).shape == (28, 28, 3)
+
+
+@pytest.mark.parametrize("fit", ["squash", "pad"])
+def test_a_large_training_crop_spans_a_wide_picture(fit):
+    ends = np.zeros((20, 100, 3), np.uint8)
+    ends[:, :15, 0] = ends[:, -15:, 1] = 255
+    views = [augmentation(32, min_area=0.9, fit=fit)(Image.fromarray(ends), rng(seed)) for seed in range(20)]
+    assert np.max(views, axis=(1, 2))[:, :2].min() > 250

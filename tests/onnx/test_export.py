@@ -150,17 +150,47 @@ def test_nothing_is_overwritten_or_left_half_written(learned, tmp_path, monkeypa
     assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "mine")
 
 
+MANUAL = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text()
+
+
+def crop_as_release_2_did(file, image):
+    """The client in the manual of release 0.2."""
+    session = open_session(str(file))
+    size, crop = (json.loads(session.get_modelmeta().custom_metadata_map[key]) for key in ("image_size", "crop"))
+    image = image.resize([side * round(size / crop) // min(image.size) for side in image.size], Image.BICUBIC)
+    left, top = (round((side - size) / 2) for side in image.size)
+    return session.run(None, {"images": np.asarray(image)[None, top : top + size, left : left + size]})[0]
+
+
+@pytest.mark.parametrize("crop", [1.0, 0.875])
+def test_a_client_that_crops_is_right_on_squares_and_refused_otherwise(learned, tmp_path, crop):
+    ours, file = learned("ncm", data__fit="squash", data__crop=crop), tmp_path / "model.onnx"
+    write_onnx(ours, file, int8=False)
+    image = Image.fromarray(PROBES[0])
+    square = image.resize((40, 40))
+    np.testing.assert_allclose(crop_as_release_2_did(file, square), ours.predict_proba([square]), atol=1e-4)
+    for size in [(60, 40), (40, 43), (400, 40)]:
+        with pytest.raises(Exception, match="sees the whole picture"):
+            crop_as_release_2_did(file, image.resize(size))
+    found = open_session(str(file)).run(None, {"images": np.asarray(square)[None]})[0]
+    np.testing.assert_allclose(found, ours.predict_proba([square]), atol=2e-2)
+    assert json.loads((tmp_path / "model.onnx.json").read_text())["classes"] == NAMES
+
+
 @pytest.mark.processes
-def test_the_manuals_client_needs_nothing_of_ours(learned, tmp_path):
-    ours, manual = learned("ncm", data__crop=0.875), Path(__file__).parents[2] / "docs" / "deploying.md"
+@pytest.mark.parametrize(
+    "more", [{"data__crop": 0.875}, {"data__fit": "squash", "data__crop": 1.0}, {"data__fit": "pad"}]
+)
+def test_the_manuals_client_needs_nothing_of_ours(learned, tmp_path, more):
+    ours = learned("ncm", **more)
     write_onnx(ours, tmp_path / "model.onnx", int8=False)
     photos, turned = [], Image.Exif()
     turned[0x0112] = 6
     for label, (size, mode, exif) in enumerate([((61, 40), "RGB", turned), ((33, 50), "L", b""), ((16, 16), "P", b"")]):
         photos.append(str(tmp_path / f"{label}.png"))
         Image.fromarray(synthetic.image(label, 0, noise=110)).resize(size).convert(mode).save(photos[-1], exif=exif)
-    client = re.search(r"```python\n(.*?InferenceSession.*?)```", manual.read_text(), re.DOTALL)[1]
-    assert len([line for line in client.splitlines() if line]) <= 10
+    client = re.search(r"```python\n(.*?InferenceSession.*?)```", MANUAL, re.DOTALL)[1]
+    assert len([line for line in client.splitlines() if line]) <= 15
     barred = "import sys; sys.modules.update(dict.fromkeys(['boostcl_jax', 'jax', 'onnx']))\n"
     command = [sys.executable, "-c", barred + client, "model.onnx", *photos]
     lines = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=True).stdout.splitlines()

@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -150,3 +151,39 @@ def test_what_may_be_left_over_is_read_with_a_warning(make_files, caplog):
     names, images = read_class_folder(root / "cache", meant=["recycler"])
     assert (names, len(images)) == (["a", "recycler", "trashbox"], 4)
     assert "include Folder.jpg, thumbnails, trashbox, which" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("1.jpg", "1_mask.png"),
+        ("scan (1).png", "scan (1)_MASK_1.png"),
+        ("img_1.tif", "mask_1.tif"),
+        ("1_sat.jpg", "1-seg.png"),
+        ("images/1.jpg", "masks/1.jpg"),
+        ("1.jpg", "ground_truth/1_gt.png"),
+    ],
+)
+def test_a_mask_is_left_out_by_name_but_only_beside_its_photo(make_files, caplog, photo, mask):
+    root = make_files(f"a/{photo}", f"a/{mask}", "b/face_mask.jpg", "b/1_mask.png")
+    assert relative(read_class_folder(root)[1].images, root) == [f"a/{photo}", "b/1_mask.png", "b/face_mask.jpg"]
+    assert f"Left out 1 mask(s) of the photos beside them: {root / 'a' / mask}" in caplog.text
+
+
+def test_a_png_of_a_photos_name_is_remarked(make_files, caplog):
+    assert len(read_class_folder(make_files("a/1.jpg", "a/1.png", "b/1.png"))[1]) == 3
+    assert "1 PNG file(s)" in caplog.text and "masks" in caplog.text
+
+
+def test_folders_that_all_link_to_each_other_are_refused_quickly(make_files):
+    root = make_files(*(f"{name}/1.png" for name in range(14)))
+    for name, other in itertools.permutations(range(14), 2):
+        (root / f"{name}/to {other}").symlink_to(f"../{other}")
+    for read in (read_class_folder, lambda root: list(find_images([root]))):
+        with pytest.raises(UserError, match="more than 20 ways"):
+            read(root)
+
+
+def test_a_folder_too_deep_is_refused(make_files):
+    with pytest.raises(UserError, match="more than 200 folders deep"):
+        read_class_folder(make_files("a/" * 210 + "1.png", "b/1.png"))

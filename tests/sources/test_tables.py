@@ -1,7 +1,10 @@
 import csv
 import io
+import json
 from pathlib import Path
 
+import pandas as pd
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -69,10 +72,14 @@ def test_every_faulty_row_is_named(read):
     ("text", "message"),
     [
         ("", "no header row.*empty"),
-        ("a/1.png,x\n", "no header row.*path and label.*a/1.png,x"),
+        ("a/1.png,x,y\n", "no header row.*path and label.*a/1.png,x,y"),
         ("path,label\n", "no rows"),
-        ("id,label\n1,x\n", "'id,label', has no column path"),
-        ("filename, x, y\na/1.png, 1, 0\n", "has no column label.*ones and zeros"),
+        ("row,label\n1,x\n", "'row,label', with no column path"),
+        ("filename, x, y\na/1.png, 1, 2\n", "no column label.*ones and zeros"),
+        ("filename, x, y\na/1.png, 1, 1\nb/2.png,0,0", "(?s)Row 2: it has a 1 under 2.*Row 3: it has a 1 under 0"),
+        pytest.param(f"path,label\na/1.png,{'x' * 140_000}\n", "Row 2: .*limit of 131,072", id="a long cell"),
+        pytest.param(f"path,label\n\na/1.png,x{',' * 500}y\n", "Row 3: .*more cells", id="a long row"),
+        ('path,label\na/1.png,"x\nb/2.png,"y\n', "Row 2: a quotation mark"),
         ("path,label,Set\na/1.png,x,Training\nb/2.png,x,test\n", "splits test and train.*table of its own"),
         ('image,choice\na/1.png,"{""choices"": [""x"", ""y""]}"\n', "Row 2: the label is a list"),
         ("path,label\na/1.png,1\nb/2.png,1.0\n", "--same '1.0=1'"),
@@ -80,8 +87,6 @@ def test_every_faulty_row_is_named(read):
         ("file,image,label\na/1.png,a/1.png,y\n", "several columns.*'file', 'image'"),
         ("path,label\na/1.png,red, ripe\n", "Row 2: .*more cells"),
         ('path,label\na/1.png,"x\nb/2.png,y\n', "Row 2: a quotation mark"),
-        ("path,label\na/1.png,caf\u00e9\n".encode("cp1252"), "CSV UTF-8"),
-        ("path,label\na/1.png,x\n".encode("utf-16"), "CSV UTF-8"),
         ("path,label\n" + "gone.png,x\n" * 50, "and 30 more"),
         ("path,label,confidence\na/1.png,unknown,0.1\n", "Every row"),
     ],
@@ -149,3 +154,86 @@ def test_corrections_beside_the_predicted_labels_get_a_warning(read, caplog):
     assert not caplog.messages
     read(header + "a/1.png,x,0.9,False,y,0.1,z\n")
     assert "column(s) 'mine' of" in caplog.text
+
+
+ROWS = {
+    "plain": [["path", "label"], ["a/1.png", "007"], ["b/2.png", "caf\u00e9"]],
+    "no header": [["a/1.png", "007"], ["b/2.png", "caf\u00e9"]],
+    "label first": [["007", "a/1.png"], ["caf\u00e9", "b/2.png"]],
+    "ids": [["image_id", "breed"], ["1", "007"], ["b/2", "caf\u00e9"]],
+    "names": [["photo", "class"], ["1.png", "007"], ["2.PNG", "caf\u00e9"]],
+    "one-hot": [["file", "note", "007", "caf\u00e9"], ["a/1.png", "x", "1", "0"], ["b/2.png", "", "false", "TRUE"]],
+}
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_every_kind_of_text_table_holds_however_it_is_saved(read, kind):
+    @given(
+        st.sampled_from(",;\t|"),
+        st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+        st.sampled_from(["\n", "\r\n", "\r"]),
+        st.lists(st.sampled_from([[], ["", ""], ["My photos"]]), max_size=2),
+        st.sampled_from([[], [[]], [["", ""]]]),
+        st.booleans(),
+    )
+    def check(separator, encoding, newline, above, between, shouts):
+        header, *rows = ROWS[kind]
+        if shouts:
+            header = [cell.upper() if cell.isascii() and "." not in cell else cell for cell in header]
+        lines = [*above, header, *(line for row in rows for line in (*between, row))]
+        assert read(newline.join(map(separator.join, lines)).encode(encoding), "labels.TXT") == CLEAN
+
+    check()
+
+
+def test_a_list_may_have_only_spaces(read, make_files):
+    make_files("my photos/c 1.png")
+    assert read("a/1.png 7\n\nmy photos/c 1.png  barn owl\n", "l.txt") == [
+        ("a/1.png", "7"),
+        ("my photos/c 1.png", "barn owl"),
+    ]
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_every_kind_holds_in_a_workbook(read, kind):
+    with pd.ExcelWriter(file := io.BytesIO()) as book:
+        pd.DataFrame([["Notes"]]).to_excel(book, sheet_name="about", header=False, index=False)
+        pd.DataFrame([["My photos"]]).to_excel(book, header=False, index=False)
+        pd.DataFrame(ROWS[kind]).to_excel(book, header=False, index=False, startrow=2, startcol=1)
+    assert read(file.getvalue(), "t.xlsx") == CLEAN
+
+
+def test_two_sheets_of_images_are_not_guessed_between(read):
+    with pd.ExcelWriter(file := io.BytesIO()) as book:
+        for name in ("train", "test"):
+            pd.DataFrame(ROWS["plain"]).to_excel(book, sheet_name=name, header=False, index=False)
+    with pytest.raises(UserError, match="several sheets of images: train, test"):
+        read(file.getvalue(), "t.xlsx")
+
+
+def test_parquet_and_json_lines(read):
+    frame = pd.DataFrame(CLEAN, columns=["file_name", "label"])
+    assert read(frame.to_parquet(), "t.parquet") == CLEAN
+    assert read(frame.to_json(orient="records", lines=True).replace("\n", "\n\n"), "t.jsonl") == CLEAN
+    features = json.dumps({"info": {"features": {"label": {"names": ["caf\u00e9", "007"]}}}})
+    numbered = pyarrow.table(frame.assign(label=[1, 0])).replace_schema_metadata({"huggingface": features})
+    pyarrow.parquet.write_table(numbered, file := io.BytesIO())
+    assert read(file.getvalue(), "t.parquet") == CLEAN
+    for name in ("t.parquet", "t.jsonl", "t.xlsx"):
+        with pytest.raises(UserError, match=f"Cannot read .*{name}"):
+            read("path,label", name)
+
+
+def test_an_id_must_match_one_file(read, make_files):
+    make_files("b/1.jpg")
+    with pytest.raises(UserError, match=r"Row 2: '1' may be .*a/1\.png, .*b/1\.jpg"):
+        read("id,label\n1,x\n2,y\n")
+
+
+@pytest.mark.parametrize("cell", ["cat dog", "Cat|dog", "dog; barn owl", "cat, dog", "barn owl and cat"])
+def test_several_labels_are_refused_unless_they_are_a_class(read, cell):
+    text = f"path\tlabel\na/1.png\tcat\nb/2.png\tdog\n@c.png\t{cell}\n"
+    with pytest.raises(UserError, match=r"(?s)--distinct.*Row 4: .* is several labels"):
+        read(text, known=["barn owl"])
+    assert read(text, distinct=True) == read(text, known=[cell])
+    assert len(read(text.replace(cell, "hot dog"))) == 3

@@ -81,7 +81,7 @@ def test_a_near_name_is_refused_until_the_user_says_which_was_meant(boostcl, mod
         (([synthetic.image(0, 0)],), "no labels"),
         (("photos", ["rose"]), "needs no labels"),
         (([synthetic.image(0, 0)], ["a", "b"]), "2 label"),
-        (([np.zeros((4, 4, 3))], ["a"]), "float64"),
+        (([np.zeros((8, 8, 5))], ["a"]), "5 bands"),
     ],
 )
 def test_learn_raises_our_errors(original, arguments, message):

@@ -16,6 +16,7 @@ from boostcl_jax.errors import UserError, abridge
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.images.decoding import ImageLike, UnreadableImage
 from boostcl_jax.images.loader import decode_each
+from boostcl_jax.images.reading import ANY_BANDS, AUTO, Reading
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.images.spool import Spool
 from boostcl_jax.runtime.hosts import ALONE, Hosts
@@ -26,8 +27,8 @@ from boostcl_jax.storage.generation import DIGEST_BYTES
 logger = logging.getLogger(__name__)
 
 
-Images = str | os.PathLike[str] | Iterable[ImageLike]
-"""A class folder or a table, or images that come with a list of their labels."""
+Images = str | os.PathLike[str] | Iterable[ImageLike] | Any
+"""A class folder, a table, a DataFrame, a Hugging Face or PyTorch dataset, or images with a list of their labels."""
 
 
 class CheckedImages(NamedTuple):
@@ -88,8 +89,6 @@ def list_labelled(
                 f"{source} is taken as a class folder or a table, which needs no labels. For one image, pass lists."
             )
         return labelled.read_source(source, same=same, distinct=distinct, known=known)
-    if labels is None:
-        raise UserError("These images have no labels. Pass a list of labels too, or a class folder or a table.")
     return labelled.from_memory(source, labels, same=same, distinct=distinct, known=known)
 
 
@@ -116,17 +115,17 @@ def check(
         monitor: Shows the progress.
         advice: What the error says to do.
     """
-    views = {(encoder.backbone.image_size, encoder.crop) for encoder in encoders}
-    size, crop = min(views, default=(0, 0))
-    spool = Spool(images.images, size) if len(views) == 1 and crop == 1 and keep else None
+    views = list({encoder.view for encoder in encoders})
+    spool = Spool(images.images, views[0]) if len(views) == 1 and views[0].crop == 1 and keep else None
 
     def digest(row: int, _: ImageLike, image: Image.Image) -> bytes:
         if spool:
             spool.keep(row, image)
         return hashlib.sha256(b"%dx%d" % image.size + image.tobytes()).digest()
 
-    least_side = max((encoder.view.least_side for encoder in encoders), default=None)
-    hashes, problems = _digest_images(images, digest, least_side, hosts, monitor or Monitor())
+    least_side = max((view.least_side for view in views), default=None)
+    reading = views[0].reading if views else AUTO  # all stages of a model read alike
+    hashes, problems = _digest_images(images, digest, least_side, reading, hosts, monitor or Monitor())
     if problems and not skip_unreadable:
         raise _unreadable_error(problems, len(images), advice)
     for problem in problems:
@@ -157,7 +156,9 @@ def check_files(sets: Sequence[ImageSet], hosts: Hosts, monitor: Monitor) -> lis
     for images in sets:
         hashes = np.zeros((len(images), 0), np.uint8)
         if isinstance(images.images[0], str | os.PathLike):
-            hashes, found = _digest_images(images, lambda row, source, _: _digest_file(source), 1, hosts, monitor)
+            hashes, found = _digest_images(
+                images, lambda row, source, _: _digest_file(source), 1, ANY_BANDS, hosts, monitor
+            )
             problems += found
         entries = (b"%d:" % label + row.tobytes() for label, row in zip(images.labels, hashes, strict=True))
         fingerprints.append(_fingerprint(entries))
@@ -170,6 +171,7 @@ def _digest_images(
     images: ImageSet,
     digest: Callable[[int, Any, Image.Image], bytes],
     least_side: int | None,
+    reading: Reading,
     hosts: Hosts,
     monitor: Monitor,
 ) -> tuple[UInt8[np.ndarray, "n 32"], list[str]]:
@@ -180,7 +182,7 @@ def _digest_images(
     own_rows, found, problems = range(len(images))[hosts.share_of], [], []
     with monitor.bar("reading", len(own_rows)) as bar:
         sources = (images.images[row] for row in own_rows)
-        for row, (source, image) in zip(own_rows, decode_each(sources, least_side), strict=True):
+        for row, (source, image) in zip(own_rows, decode_each(sources, least_side, reading), strict=True):
             if isinstance(image, UnreadableImage):
                 problems.append(str(image))
             found.append(bytes(32) if isinstance(image, UnreadableImage) else digest(row, source, image))

@@ -1,0 +1,61 @@
+"""A model in a service: pickled, shared by threads, forked, and behind the example's web server."""
+
+import multiprocessing
+import pickle
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from PIL import Image
+
+from boostcl_jax import UserError, export, load
+from tests import synthetic
+
+IMAGES = [synthetic.image(number % 3, 900 + number, noise=90) for number in range(9)]
+
+
+@pytest.fixture(scope="module")
+def path(taught):
+    return taught([(name, label, number) for label, name in enumerate("abc") for number in range(4)])
+
+
+def test_a_pickle_answers_as_its_model_does(path):
+    model = load(path)
+    expected = model.predict_proba(IMAGES)
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(model))))
+    assert copy.classes == model.classes
+    np.testing.assert_array_equal(copy.predict_proba(IMAGES), expected)
+
+
+def test_threads_share_a_new_model(path):
+    expected, model = load(path).predict_proba(IMAGES), load(path)
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda count: model.predict_proba(IMAGES[:count]), [1, 9, 2, 5] * 6))
+    for rows in found:
+        np.testing.assert_allclose(rows, expected[: len(rows)], atol=1e-4)
+
+
+@pytest.mark.processes
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_fails_at_once_with_the_mend(path):
+    model = load(path)
+    model.predict(IMAGES)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        for function, argument in [(model.predict, IMAGES), (load, path)]:
+            with pytest.raises(UserError, match=r"forked.*spawn"):
+                pool.apply_async(function, [argument]).get(timeout=60)
+
+
+def test_the_example_serves_an_export(path, tmp_path, monkeypatch):
+    export(path, tmp_path / "exported")
+    Image.fromarray(IMAGES[1]).save(tmp_path / "photo.png")
+    monkeypatch.setenv("MODEL", str(tmp_path / "exported"))
+    [expected] = load(path).predict_proba(IMAGES[1:2])
+    with TestClient(runpy.run_path(Path(__file__).parents[2] / "examples" / "serve" / "serve.py")["app"]) as client:
+        answer = client.post("/predict", content=(tmp_path / "photo.png").read_bytes()).json()
+        assert answer == {"label": "b", "confidence": pytest.approx(expected.max())}
+        refusal = client.post("/predict", content=b"no image")
+        assert (refusal.status_code, "not an image" in refusal.text) == (422, True)
