@@ -34,7 +34,7 @@ _OVERRIDE = "--config."
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """Returns the sweep's checked flags, with the words that start a run as `start`."""
+    """Returns the sweep's checked flags, with any launcher and its flags as `launcher`."""
     parser = commands.Parser(prog="sweep.py", description=__doc__)
     parser.add_argument("sweep", nargs="?", help=f"a .toml file, or one of {', '.join(grids.shipped())}")
     parser.add_argument("--configs", nargs="+", metavar="CONFIG", help="with a sweep: some of its own, or others")
@@ -63,8 +63,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             parser.error(f"--vary {key} needs values, as in --vary head.views 5 15")
     if launcher and options.program != commands.BOOSTCL:
         parser.error("with a launcher, --program goes among the launcher's flags")
-    options.start = _through([*launcher, *["--skip-doctor"] * options.skip_doctor]) if launcher else options.program
-    options.skip_doctor |= bool(launcher)  # which calls the doctor itself, where the run will be
+    options.launcher = _through(launcher) if launcher else None
     if not options.reuse and not options.no_reuse and _can_share(options.root, launcher):
         options.reuse = os.path.join(options.root, "reuse")
     return options
@@ -128,16 +127,22 @@ def main(argv: Sequence[str]) -> int:
             continue
         if not options.dry_run:
             _say(f"Run {number} of {len(runs)}: {workdir}")
-        words = job(run, workdir, options.reuse)
-        steps = [[Command([*options.start, *words])]]
-        if not options.skip_doctor and (run.config, run.method) not in examined:
-            steps.insert(0, [Command([*options.start, *commands.doctor_for(words)], is_doctor=True)])
-        if status := commands.run_in_turn(steps, dry_run=options.dry_run, grace=GRACE):
+        needs_doctor = not options.skip_doctor and (run.config, run.method) not in examined
+        steps = _plan_steps(options, job(run, workdir, options.reuse), needs_doctor)
+        if status := commands.run_in_turn(([step] for step in steps), dry_run=options.dry_run, grace=GRACE):
             failed.append(f"Failed with status {status}: {workdir}")
         else:
             examined.add((run.config, run.method))
     _say(*failed, f"Runs: {len(runs)}. Finished before: {skipped}. Failed: {len(failed)}.")
     return 1 if failed else 0
+
+
+def _plan_steps(options: argparse.Namespace, words: list[str], needs_doctor: bool) -> list[Command]:
+    """The commands of one run. A launcher calls the doctor itself, where the run will be."""
+    if options.launcher:
+        return [Command([*options.launcher, *["--skip-doctor"] * (not needs_doctor), "--", *words])]
+    doctor = Command([*options.program, *commands.doctor_for(words)], is_doctor=True)
+    return [*[doctor] * needs_doctor, Command([*options.program, *words])]
 
 
 def _can_share(root: str, launcher: Sequence[str]) -> bool:
@@ -181,12 +186,13 @@ def _override(word: str) -> list[str]:
 
 
 def _through(launcher: Sequence[str]) -> list[str]:
-    """The words that hand a job to a launcher. A mistake in its flags is reported once, not for every run."""
+    """The words that start a launcher. A mistake in its flags is reported once, not for every run."""
     name, *flags = launcher
     if name not in LAUNCHERS:
         raise UsageError(f"After -- comes a launcher ({', '.join(LAUNCHERS)}) and its flags, not {name!r}.")
-    LAUNCHERS[name]([*flags, "--", "train"])
-    return [sys.executable, str(Path(__file__).resolve().with_name(f"{name}.py")), *flags, "--"]
+    if getattr(LAUNCHERS[name]([*flags, "--", "train"]), "detach", False):
+        raise UsageError("A TPU takes one run at a time, so a sweep must wait for each. Leave out --detach.")
+    return [sys.executable, str(Path(__file__).resolve().with_name(f"{name}.py")), *flags]
 
 
 def _say(*lines: str) -> None:

@@ -21,6 +21,7 @@ from boostcl_jax.images.sets import Dataset, ImageSet, LazyImages, hold_out
 # NAME[/CONFIG][:VERSION]. A namespace, as in "huggingface:mnist", would send TFDS to the network.
 _NAME = re.compile(r"[A-Za-z]\w*(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?", re.ASCII)
 _TEST_SHARE = 0.2  # The papers split ImageNet-R, which has no official split, 80/20.
+_SVHN_FILES = "http://ufldl.stanford.edu/housenumbers/{split}_32x32.mat"
 
 _log = logging.getLogger(__name__)
 
@@ -103,12 +104,24 @@ def _prepare(name: str, root: str, data_dir: str | None) -> None:
             if not _find_prepared(root, name):
                 _keep_tensorflow_off_gpus()
                 builder = tfds.builder(name, data_dir=root, try_gcs=False, file_format="array_record")
+                if family == "svhn_cropped":
+                    _leave_out_extra_split(builder)
                 builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     except Exception as error:  # Each dataset's own code fails in its own way.
         if not _find_prepared(root, name):  # Where a mount's locks do not reach other hosts, one may have come first.
             raise UserError(
                 f"TFDS could not prepare {name} in {root}: {error}\nMend that, or copy a prepared folder there."
             ) from error
+
+
+def _leave_out_extra_split(builder: Any) -> None:
+    """SVHN's split "extra" is five times as large as the two that are read. TFDS has no switch for it."""
+
+    def generate_splits(dl_manager: Any) -> dict[str, Any]:
+        files = dl_manager.download({split: _SVHN_FILES.format(split=split) for split in ("train", "test")})
+        return {split: builder._generate_examples(f"{split}_", file) for split, file in files.items()}
+
+    builder._split_generators = generate_splits
 
 
 def _keep_tensorflow_off_gpus() -> None:

@@ -169,6 +169,19 @@ def test_a_dataset_is_prepared_where_tensorflow_is_installed(tmp_path, tensorflo
     assert not capsys.readouterr().out
 
 
+def test_svhn_is_prepared_without_its_extra_split(tmp_path, tensorflow, monkeypatch):
+    svhn, asked = tfds.builder_cls("svhn_cropped"), []
+
+    def generate(builder, split_prefix, filepath):
+        for row in range(4):
+            yield row, {"image": palette_png((row, 0, 0)), "label": row % 2, "id": f"{split_prefix}{row}"}
+
+    monkeypatch.setattr(svhn, "_generate_examples", generate)
+    monkeypatch.setattr(tfds.download.DownloadManager, "download", lambda _, urls: asked.extend(urls.values()) or urls)
+    assert len(load("svhn_cropped", tmp_path).tasks[0].train) == 4
+    assert sorted(asked) == sorted(url for url in svhn.url_infos if "extra" not in url)
+
+
 def test_a_damaged_description_is_reported(array_records, tmp_path):
     shutil.copytree(array_records / "local_swatches", tmp_path / "local_swatches")
     next(tmp_path.rglob("dataset_info.json")).write_text("{")

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -11,12 +12,38 @@ POD = "--name pod --zone z"
 
 
 def test_tpu_run_addresses_every_worker(dry_run):
-    assert dry_run(tpu, f"run {POD} --project p --internal-ip --skip-doctor -- train --config c") == [
-        shlex.split(
-            "gcloud compute tpus tpu-vm ssh --worker=all --zone=z --project=p --internal-ip pod "
-            "--command='.boostcl/venv/bin/boostcl train --distributed --config c'"
-        )
-    ]
+    [(*words, script)] = dry_run(tpu, f"run {POD} --project p --internal-ip --skip-doctor -- train --config c")
+    assert shlex.join(words) == "gcloud compute tpus tpu-vm ssh --worker=all --zone=z --project=p --internal-ip pod"
+    assert ".boostcl/venv/bin/boostcl train --distributed --config c;" in script
+
+
+@pytest.mark.parametrize("pause", [0, 0.6], ids=["while it runs", "after its end"])
+def test_a_job_starts_once_although_gcloud_connects_again(machine, pause):
+    machine.program(machine.worker / tpu.VENV / "bin/boostcl", 'note boostcl "$@"; sleep 0.5; echo done; exit 3')
+    dropping = f"""for word; do script=${{word#*=}}; done; cd "$WORKER"
+        timeout -s KILL 0.3 sh -c "$script" >/dev/null; sleep {pause}; exec sh -c "$script" """
+    machine.program("gcloud", dropping)
+    result = machine.launch("tpu", "run", *POD.split(), "--skip-doctor", "--", "train")
+    assert (result.returncode, result.stdout, len(machine.calls("boostcl"))) == (3, "done\n", 1)
+    assert "ended with status 3" in machine.launch("tpu", "status", *POD.split()).stdout
+
+
+def test_a_detached_job_is_seen_and_stopped_and_keeps_others_out(machine):
+    def ask(action, *more):
+        return machine.launch("tpu", action, *POD.split(), *more)
+
+    machine.program(machine.worker / tpu.VENV / "bin/boostcl", "echo result; echo progress >&2; sleep 20")
+    assert "no job" in ask("stop").stdout
+    assert ask("run", "--skip-doctor", "--detach", "--", "train").returncode == 0
+    try:
+        second = ask("run", "--skip-doctor", "--", "bench")
+        assert second.returncode == 2 and "another job is running" in second.stderr
+        assert re.search("-train-.* is running", ask("status").stdout)
+        logs = ask("logs", "--worker=0")
+        assert (logs.stdout, logs.stderr) == ("result\n", "progress\n")
+    finally:
+        assert "was stopped" in ask("stop").stdout
+    assert sum("--worker=0" in call for call in machine.calls("gcloud")) == 1
 
 
 def test_a_wheel_is_copied_before_it_is_installed(dry_run):

@@ -31,6 +31,7 @@ from launch.commands import UsageError
         (sweep, "absent.toml", "Cannot read"),
         (sweep, "boostcl-table3 --methods l2p", "no run of l2p"),
         (sweep, "--configs digits --vary head.views", "needs values"),
+        (sweep, "--configs digits -- tpu run --name pod --zone z --detach", "Leave out --detach"),
         (sweep, "--configs digits -- pbs", "not 'pbs'"),
         (sweep, "--configs digits -- local", "--processes"),
         (sweep, "--configs digits -- tpu install --name pod --zone z --git url", "Only `run`"),
