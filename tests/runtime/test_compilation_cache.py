@@ -2,9 +2,12 @@
 
 import os
 import socket
+import warnings
+from pathlib import Path
 from unittest import mock
 
 import jax
+import numpy as np
 import pytest
 from etils import epath
 
@@ -42,6 +45,46 @@ def test_nor_does_one_that_a_host_finds_at_another_path_or_has_turned_off(tmp_pa
     assert hits(tmp_path / "0", None) == [0, 0]
 
 
+@pytest.fixture
+def cache(tmp_path):
+    """This process's cache, in an empty folder for the length of a test."""
+    before = jax.config.values["jax_compilation_cache_dir"]
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    compilation_cache._set_enabled(True)
+    yield tmp_path
+    jax.config.update("jax_compilation_cache_dir", before)
+    compilation_cache._set_enabled(True)
+
+
+def test_jobs_that_run_at_once_share_no_entries_and_a_later_one_inherits_them(cache):
+    def join():
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        compilation_cache.keep_if_shared(ALONE)
+        return Path(jax.config.values["jax_compilation_cache_dir"])
+
+    with compilation_cache._claims:
+        first, second = join(), join()
+    with compilation_cache._claims:
+        assert join() == first != second
+    assert first.parent == second.parent == cache
+
+
+def test_an_entry_that_was_cut_off_is_replaced_in_silence(cache):
+    def compile_anew():
+        jax.jit(lambda x: x + 1)(np.ones(3))
+        return {entry: entry.stat().st_size for entry in cache.glob("*-cache")}
+
+    [(entry, size)] = compile_anew().items()
+    os.truncate(entry, size // 2)
+    shown = []
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = lambda message, *_: shown.append(str(message))
+        compilation_cache.configure(enabled=True)
+        assert compile_anew()[entry] > 0.9 * size
+        warnings.warn("another", stacklevel=1)
+    assert shown == ["another"]
+
+
 @pytest.mark.parametrize(("folder", "tuning_is_kept"), [("gs://bucket/xla", False), ("/shared/xla", True)])
 def test_a_gpus_tuning_is_not_kept_beside_a_cache_in_a_bucket(monkeypatch, folder, tuning_is_kept):
     settings = {"jax_compilation_cache_dir": folder}
@@ -53,15 +96,9 @@ def test_a_gpus_tuning_is_not_kept_beside_a_cache_in_a_bucket(monkeypatch, folde
 
 
 @pytest.mark.parametrize("error", [PermissionError, ImportError])  # the second from a bucket, without gcsfs
-def test_a_cache_that_cannot_be_written_is_turned_off_with_a_warning(tmp_path, caplog, monkeypatch, error):
+def test_a_cache_that_cannot_be_written_is_turned_off_with_a_warning(cache, caplog, monkeypatch, error):
     for name in ("write_bytes", "read_bytes"):
-        monkeypatch.setattr(type(epath.Path(tmp_path)), name, mock.Mock(side_effect=error))
-    before = jax.config.values["jax_compilation_cache_dir"]
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
-    try:
-        compilation_cache.keep_if_shared(ALONE)
-        assert not jax.config.values["jax_enable_compilation_cache"]
-    finally:
-        jax.config.update("jax_compilation_cache_dir", before)
-        jax.config.update("jax_enable_compilation_cache", True)
+        monkeypatch.setattr(type(epath.Path(cache)), name, mock.Mock(side_effect=error))
+    compilation_cache.keep_if_shared(ALONE)
+    assert not jax.config.values["jax_enable_compilation_cache"]
     assert "JAX_COMPILATION_CACHE_DIR" in caplog.text
