@@ -23,7 +23,7 @@ def start(name: str, command: Command, *, follow: bool) -> str:
     With `follow` it then shows the job's output, and ends with its status.
     """
     job, refusal = f"{JOBS}/{name}", "$(hostname): another job is running. Wait for it, or use tpu.py stop."
-    # A second attempt waits for the lock, and so for the first attempt's job. It then finds that there is nothing to do.
+    # A second attempt waits for the lock, and so for the first attempt's job. It then finds nothing to do.
     once = f"[ -e {job}/group ] && exit; echo $PPID >{job}/group || exit; {command}; echo $? >{job}/status"
     lines = [
         "trap '' HUP",

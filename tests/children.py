@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import io
 import logging
 import multiprocessing
@@ -16,8 +17,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from boostcl_jax.cli import main
+from boostcl_jax.errors import NumericalError
+from boostcl_jax.heads import clusters
+from boostcl_jax.learning import learner, prediction
 from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime import process
 from boostcl_jax.runtime.hosts import Hosts
@@ -166,6 +171,30 @@ def print_what_each_task_compiles():
     benchmark.commit_task = counted
 
 
+def round_otherwise_on_the_second_host():
+    """There, every near tie falls the other way: some images' scores, the filter's confidence, and k-means."""
+    score, confidence, assign = prediction.Predictor.__init__, learner.confidence, clusters._assign
+
+    def flip(scorer, features):
+        scores = np.array(scorer(features))
+        scores[::5] = scores[::5, ::-1]
+        return scores
+
+    def with_flips(predictor, *given):
+        score(predictor, *given)
+        if jax.process_index():
+            predictor.scorers = {name: functools.partial(flip, one) for name, one in predictor.scorers.items()}
+
+    prediction.Predictor.__init__ = with_flips
+    learner.confidence = lambda *given: confidence(*given) * (1 - 0.5 * jax.process_index())
+    clusters._assign = lambda features, count, spectral: assign(features, count - jax.process_index(), spectral)
+
+
+def round_otherwise_and_print_what_compiles():
+    round_otherwise_on_the_second_host()
+    print_what_each_task_compiles()
+
+
 def exchange(arrays, coordinator, index):
     """Joins a cluster of two. Returns the arrays as the second host broadcasts them, as gathered, and the programs."""
     jax.config.update("jax_platforms", "cpu")
@@ -173,7 +202,10 @@ def exchange(arrays, coordinator, index):
     process.join(coordinator, 2, index, timeout=30)
     jax.clear_caches()
     hosts, names = Hosts.of_run(), _compilations()
-    found = hosts.broadcast(arrays, source=1), list(map(hosts.gather, arrays)), names
+    found = hosts.broadcast(arrays, source=1), list(map(hosts.gather, arrays)), hosts.adopt(np.arange(2 + index)), names
+    hosts.require_same("nothing", np.arange(3))
+    with pytest.raises(NumericalError, match="disagree on the rows"):
+        hosts.require_same("the rows", np.arange(3) + index)
     jax.distributed.shutdown()
     return found
 

@@ -1,3 +1,5 @@
+import os
+import re
 import tarfile
 from pathlib import Path
 from typing import NamedTuple
@@ -10,17 +12,30 @@ from boostcl_jax.cli.main import main
 from tests import bucket as stand_in
 from tests import synthetic
 
-jax.config.update("jax_num_cpu_devices", 2)  # so that pmap and sharding are real
+# Two, so that pmap and sharding are real, unless JAX_NUM_CPU_DEVICES asks for another number.
+jax.config.update("jax_num_cpu_devices", int(os.environ.get("JAX_NUM_CPU_DEVICES", 2)))
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("quick")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+OFFLINE = r"did not deliver it \((LocalEntryNotFound|OfflineMode|Connect|Proxy)|couldn't connect to"
+NO_WEIGHTS = "The weights are not in Hugging Face's cache, and it cannot be reached."
 
 
 class Result(NamedTuple):
     status: int
     out: str
     err: str
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A `real_weights` test is skipped if it failed only because the hub is out of reach."""
+    report = yield
+    cause = call.excinfo and call.excinfo.value
+    if cause and item.get_closest_marker("real_weights") and re.search(OFFLINE, str(cause)):
+        report.outcome, report.longrepr = "skipped", (*item.location[:2], NO_WEIGHTS)
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -16,7 +15,7 @@ from boostcl_jax.backbones import convert, files, fused
 from boostcl_jax.backbones.architecture import Architecture
 from boostcl_jax.backbones.configs import Pretrained
 from boostcl_jax.backbones.positions import resize_positions
-from boostcl_jax.backbones.vit import ViT
+from boostcl_jax.backbones.vit import ViT, trace_shapes
 from boostcl_jax.defaults import IMAGE_SIZE
 from boostcl_jax.errors import UserError
 from boostcl_jax.images.threads import map_ahead
@@ -81,6 +80,12 @@ class Backbone:
         return self.vit.architecture.tokens(self.image_size)
 
     @property
+    def fuses_attention(self) -> bool:
+        """Whether this host's devices take its attention in a fused kernel."""
+        width = self.dim // self.vit.architecture.heads
+        return fused.choose_kernel(self.tokens, self.tokens, width, self.vit.dtype, self.vit.attention) is not None
+
+    @property
     def positions(self) -> PyTree:
         """The part of the parameters that depends on the image size, for `ViT.resized`. Rotary models have none."""
         return self.params.get("positions")
@@ -115,7 +120,7 @@ def load_backbone(
     """Returns a pretrained backbone, after downloading it if need be.
 
     Args:
-        name: A preset, a Hugging Face id, or a local file or folder.
+        name: A preset, a Hugging Face id, a local file or folder, or random:PRESET for seeded random weights.
         image_size: The side of an image, which is a multiple of the patch size.
         normalize: "model" for the backbone's own mean and deviation, or "unit" for pixels in [0, 1].
         dtype: The type in which products are taken, one of `DTYPES`. "int8" is for passes without gradients on a
@@ -179,7 +184,7 @@ def _infer_architecture(pretrained: Pretrained, name: str) -> Architecture:
         raise UserError(f"The backbone {name} is {dim} wide, which its {heads} heads do not divide.")
     architecture = Architecture(dim=dim, mlp_dim=mlp_dim, patch=math.isqrt(pixels // 3), **pretrained.settings)
     grid = 1 if architecture.rotary_base else _measure_grid(params, architecture.class_tokens, name)
-    convert.check(params, _trace_shapes(architecture, grid * architecture.patch), name)
+    convert.check(params, trace_shapes(architecture, grid * architecture.patch), name)
     return architecture
 
 
@@ -192,15 +197,6 @@ def _measure_grid(params: convert.Tensors, class_tokens: int, name: str) -> int:
             "Give one that was trained on square images."
         )
     return math.isqrt(patches)
-
-
-@functools.cache
-def _trace_shapes(architecture: Architecture, image_size: int) -> dict[str, tuple[int, ...]]:
-    pixels = jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.uint8)
-    shallow = ViT(architecture._replace(depth=1))  # all blocks are alike, and tracing each would slow every start
-    params = jax.eval_shape(lambda x: shallow.init(jax.random.key(0), x), pixels)["params"]
-    params |= {f"block_{index}": params["block_0"] for index in range(architecture.depth)}
-    return {name: leaf.shape for name, leaf in flatten_dict(params, sep="/").items()}
 
 
 def _pack_and_digest(tensors: convert.Tensors) -> tuple[convert.Tensors, str]:

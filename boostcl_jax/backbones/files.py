@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boostcl_jax.backbones import bundles, checkpoints, configs, convert, families, fetch, pickles, timm_models
+from boostcl_jax.backbones import bundles, checkpoints, configs, convert, families, fetch, pickles, seeded, timm_models
 from boostcl_jax.backbones.configs import SYMMETRIC, Pretrained
 from boostcl_jax.backbones.positions import linear
 from boostcl_jax.backbones.wrappers import find_patch_embeddings
@@ -50,10 +50,15 @@ def read(name: str, revision: str | None = None, legacy: bool = False) -> Pretra
     """Returns a backbone's parameters, and what its files say of it.
 
     Args:
-        name: A preset, a Hugging Face id, or a local file or folder.
+        name: A preset, a Hugging Face id, a local file or folder, or random:PRESET.
         revision: A branch, tag or commit on Hugging Face. Other sources have none, and ignore it.
         legacy: Whether to ignore the settings that release 0.1 ignored.
     """
+    if name.startswith(seeded.PREFIX):
+        preset, known = name.removeprefix(seeded.PREFIX), PRESETS | seeded.OTHERS
+        if preset not in known:
+            raise UserError(f"There is no backbone {name!r}. After {seeded.PREFIX} comes one of {', '.join(known)}.")
+        return seeded.draw(preset)
     if PRESETS.get(name, "").endswith(pickles.SUFFIXES):
         pickles.import_torch()  # fail before the download, not after it
     path = locate(name, revision, legacy)

@@ -46,13 +46,18 @@ def attention(
         dtype: That of the products. Only bfloat16 is fused: cuDNN has no float32 kernel, and ONNX traces are float32.
         choice: "plain" never fuses, "fused" does wherever it can, and "auto" leaves out a TPU's short sequences.
     """
-    (_, queries, _, width), keys = query.shape, key.shape[1]
+    kernel = choose_kernel(query.shape[1], key.shape[1], query.shape[3], dtype, choice)
+    return _run_in_bfloat16(kernel, query, key, value) if kernel else operations.attention(query, key, value, dtype)
+
+
+def choose_kernel(queries: int, keys: int, width: int, dtype: Any, choice: str) -> Attention | None:
+    """Returns the fused kernel that `attention` takes for these sizes, if any."""
     # A lone query has next to no weights to save, and cuDNN's backward pass has failed on one.
     if choice != "plain" and dtype == jnp.bfloat16 and queries > 1 and width <= 128 and width % 8 == 0:
         kernel = _kernel(jax.local_devices()[0], long=keys >= TPU_KEYS or choice == "fused")
         if kernel and _works(kernel, queries, keys, width):
-            return _run_in_bfloat16(kernel, query, key, value)
-    return operations.attention(query, key, value, dtype)
+            return kernel
+    return None
 
 
 def cudnn(query: Array, key: Array, value: Array) -> Array:

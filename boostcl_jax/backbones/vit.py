@@ -1,5 +1,6 @@
 """The ViT. It knows nothing of tasks or methods: whatever adapts it comes in as an argument."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -7,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jaxtyping import Float, Int, UInt8
 
 from boostcl_jax.backbones.architecture import Architecture
@@ -143,6 +145,16 @@ class ViT(Loaded):
     def resized(self, weights: PyTree, positions: PyTree) -> PyTree:
         """Returns the weights for another image size, given the `positions` of the backbone at that size."""
         return weights if self.architecture.rotary_base else weights | {"positions": positions}
+
+
+@functools.cache
+def trace_shapes(architecture: Architecture, image_size: int) -> dict[str, tuple[int, ...]]:
+    """Returns the shape of each parameter, by its path."""
+    pixels = jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.uint8)
+    shallow = ViT(architecture._replace(depth=1))  # all blocks are alike, and tracing each would slow every start
+    params = jax.eval_shape(lambda x: shallow.init(jax.random.key(0), x), pixels)["params"]
+    params |= {f"block_{index}": params["block_0"] for index in range(architecture.depth)}
+    return {name: leaf.shape for name, leaf in flatten_dict(params, sep="/").items()}
 
 
 def _get(entries: Sequence[T], index: int) -> T | None:

@@ -3,7 +3,7 @@
 import importlib.util
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.adapters.peft import LowRank
 from boostcl_jax.adapters.protocol import Adapter, Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
+from boostcl_jax.backbones import seeded
 from boostcl_jax.backbones.backbone import Backbone, fastest_dtype, load_backbone
 from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, Timing, race
 from boostcl_jax.defaults import OWN_TRAINING
@@ -42,6 +43,7 @@ CLASSES = 10
 PATCH_DROPOUT = OWN_TRAINING["train.patch_dropout"]
 LARGEST_ONNX = 1.9 * 2**30  # bytes of weights; one file holds 2 GiB
 PASS_TARGET, INT8_TARGET, STEP_TARGET, TRAINING_TARGET = 1.1, 1, 1.25, 2  # times the best peer's speed
+ACCELERATOR_TARGET = 2  # of a step, times the speed of PyTorch's eager one
 LEAST_COSINES = {"bfloat16": 0.999, "int8": 0.98}  # of our features with those in float32
 LOSS_TOLERANCES = {"float32": 0.01, "bfloat16": 0.1}
 STEPS: dict[str, tuple[Adapter, Optimiser]] = {
@@ -61,6 +63,14 @@ class Entry(NamedTuple):
         return ", ".join(filter(None, self))
 
 
+class Sides(NamedTuple):
+    """A backbone by dtype: ours, and any twins in PyTorch. A race compares all with the first of ours."""
+
+    name: str
+    ours: dict[str, Backbone]
+    peers: dict[str, Any]
+
+
 Runs = dict[Entry, Side]
 
 
@@ -74,16 +84,26 @@ def against_peers(name: str, image_size: int, batch_size: int, repeats: int, tor
         repeats: How often each side is timed.
         torch: Whether PyTorch takes part, and with it the engines that run its ONNX export.
     """
-    dtypes = dict.fromkeys(["float32", fastest_dtype()])
-    backbones, peers = {dtype: load_backbone(name, image_size, dtype=dtype) for dtype in dtypes}, {}
-    if torch:
-        from boostcl_jax.bench.torch_vit import TorchViT
-
-        peers = {dtype: TorchViT(backbone, dtype) for dtype, backbone in backbones.items()}
-    pixels, subject = crop_photos(batch_size, image_size), f"{name}, {batch_size} images of {image_size} px"
-    yield _race_passes(f"Pass without gradients: {subject}", backbones, peers, pixels, repeats)
+    sides = load_sides(name, image_size, dict.fromkeys(["float32", fastest_dtype()]), torch)
+    pixels = crop_photos(batch_size, image_size)
+    yield race_passes(sides, pixels, repeats)
     for kind in STEPS:
-        yield _race_steps(f"{kind} step: {subject}", kind, backbones, peers, pixels, repeats)
+        yield race_steps(kind, sides, pixels, repeats)
+
+
+def load_sides(name: str, image_size: int, dtypes: Iterable[str], torch: bool) -> Sides:
+    """Returns our backbone in each dtype, and with `torch` its twin."""
+    if not torch:
+        return Sides(name, {dtype: load_backbone(name, image_size, dtype=dtype) for dtype in dtypes}, {})
+    from boostcl_jax.bench import torch_vit
+
+    with tempfile.TemporaryDirectory() as folder:
+        source = name
+        if name.startswith(seeded.PREFIX):  # Transformers reads files, so it draws the weights for both
+            torch_vit.write_random(load_backbone(name, image_size), folder)
+            source = folder
+        ours = {dtype: load_backbone(source, image_size, dtype=dtype) for dtype in dtypes}
+        return Sides(name, ours, {dtype: torch_vit.TorchViT(backbone, dtype) for dtype, backbone in ours.items()})
 
 
 def crop_photos(count: int, size: int) -> np.ndarray:
@@ -98,26 +118,27 @@ def prepare_pass(encoder: Encoder, pixels: np.ndarray) -> Callable[[], np.ndarra
     layout = devices.inference_layout(encoder.backbone.tokens)
     blocks = [pixels[start : start + layout.rows] for start in range(0, len(pixels), layout.rows)]
     inputs = [(Inputs(padded(block, layout.rows), np.zeros(layout.rows, np.int32)), len(block)) for block in blocks]
-    return lambda: np.concatenate([encoder.encode(None, block, count, layout) for block, count in inputs])
+    return lambda: np.concatenate(list(encoder.encode_stream(None, inputs, layout)))
 
 
-def _race_passes(
-    title: str, backbones: Mapping[str, Backbone], peers: Mapping[str, Any], pixels: np.ndarray, repeats: int
-) -> Comparison:
-    ours, has_engines = dict(backbones), devices.on_cpu() and onnx.installed()
+def race_passes(sides: Sides, pixels: np.ndarray, repeats: int, engines: bool = True) -> Comparison:
+    """Times a pass. With `engines`, a CPU also takes it in int8, ONNX Runtime and OpenVINO."""
+    name, backbones, peers = sides
+    ours, has_engines = dict(backbones), engines and devices.on_cpu() and onnx.installed()
     if has_engines:
         ours["int8"] = replace(ours["float32"], int8=True)
-    elif devices.on_cpu():
+    elif engines and devices.on_cpu():
         logger.warning('int8, ONNX Runtime and OpenVINO are left out. To add them: pip install ".[onnx]"')
     runs: Runs = {Entry(OURS, dtype): prepare_pass(Encoder(one, Frozen()), pixels) for dtype, one in ours.items()}
     for dtype, peer in peers.items():
-        for size in sorted({1, min(4, len(pixels)), len(pixels)}):
+        for size in _choose_peer_sizes(len(pixels), 1, 4):
             runs[Entry("PyTorch", dtype, f"{size} at once")] = partial(peer.features, pixels, size)
     if peers and has_engines:
         runs |= _prepare_exported_passes(peers, pixels)
     timings, answers = race(runs, repeats)
 
-    exact = answers[Entry(OURS, "float32")]
+    reference = next(iter(runs))
+    exact = answers[reference]
     cosines = {entry: float(np.sum(unit(found) * unit(exact), axis=1).min()) for entry, found in answers.items()}
     ratios = [
         *_compare_speed(
@@ -128,12 +149,15 @@ def _race_passes(
     ]
     checks = []
     for entry, cosine in cosines.items():
+        if entry == reference:
+            continue
         if entry.engine == OURS and (least := LEAST_COSINES.get(entry.dtype)):
             checks.append(Check(f"{entry.dtype} keeps a cosine of {least}", cosine >= least, f"at least {cosine:.5f}"))
-        elif entry.engine != OURS and entry.dtype == "float32":
-            tolerance = 1e-3 if devices.on_cpu() else 1e-2
+        elif entry.engine != OURS and entry.dtype == reference.dtype:
+            tolerance = 0.05 if entry.dtype == "bfloat16" else 1e-3 if devices.on_cpu() else 1e-2
             checks.append(Check.close(f"Same features as {entry}", exact, answers[entry], tolerance))
     rows = [_describe_rate(timings[entry], pixels) | {"lowest_cosine": cosines[entry]} for entry in runs]
+    title = f"Pass without gradients: {_describe_work(name, pixels)}"
     return Comparison(title, list(timings.values()), ratios, checks, rows=rows)
 
 
@@ -156,10 +180,10 @@ def _prepare_exported_passes(peers: Mapping[str, Any], pixels: np.ndarray) -> Ru
         return {entry: partial(make(file), pixels) for entry, make in makers.items()}
 
 
-def _race_steps(
-    title: str, kind: str, backbones: Mapping[str, Backbone], peers: Mapping[str, Any], pixels: np.ndarray, repeats: int
-) -> Comparison:
-    (adapter, optimiser), backbone, rng = STEPS[kind], backbones["float32"], np.random.default_rng(0)
+def race_steps(kind: str, sides: Sides, pixels: np.ndarray, repeats: int, dropout: bool = True) -> Comparison:
+    """Times one of the `STEPS`. With `dropout`, our LoRA step is also taken with patch dropout."""
+    name, backbones, peers = sides
+    (adapter, optimiser), backbone, rng = STEPS[kind], next(iter(backbones.values())), np.random.default_rng(0)
     labels, fastest = rng.integers(0, CLASSES, len(pixels), np.int32), fastest_dtype()
     state, trained = adapter.propose(rng, adapter.init(backbone.vit.architecture, backbone.params))
     known = stage.task_classes(CLASSES, Clusters.none(backbone.dim))
@@ -173,13 +197,13 @@ def _race_steps(
 
     runs: Runs = {Entry(OURS, dtype): ours(dtype) for dtype in backbones}
     dropping = Entry(OURS, fastest, f"patch dropout {PATCH_DROPOUT}")
-    if kind == "LoRA":  # which is what our own recipes train
+    if kind == "LoRA" and dropout:  # which is what our own recipes train
         runs[dropping] = ours(fastest, PATCH_DROPOUT)
-    if kind == "LoRA" and peers and None in peers["float32"].linears.values():
+    if kind == "LoRA" and any(None in peer.linears.values() for peer in peers.values()):
         logger.warning("PyTorch's LoRA step is left out, as its dense layers are cut otherwise than ours.")
         peers = {}
     for dtype, peer in peers.items():
-        for size in sorted({min(4, len(pixels)), len(pixels)}):
+        for size in _choose_peer_sizes(len(pixels), 4):
             step = peer.trainer(params, CLASSES, optimiser, pixels, labels, size)
             runs[Entry("PyTorch", dtype, f"{size} at once")] = step
     losses = {entry: list[float]() for entry in runs}
@@ -189,18 +213,19 @@ def _race_steps(
 
     timings, _ = race({entry: partial(take_step, entry) for entry in runs}, repeats)
 
+    target = STEP_TARGET if devices.on_cpu() else ACCELERATOR_TARGET
     ratios = [
-        *_compare_speed("On whole images", Entry(OURS, fastest), tuple(backbones), timings, STEP_TARGET),
+        *_compare_speed("On whole images", Entry(OURS, fastest), tuple(backbones), timings, target),
         *_compare_speed("With patch dropout, the peer without", dropping, tuple(backbones), timings, TRAINING_TARGET),
     ]
-    exact = Entry(OURS, "float32")
+    exact = next(iter(runs))
     checks = [  # the first loss would not depend on the gradient
         Check.close(f"Same loss after a step as {entry}", losses[exact][1], found[1], LOSS_TOLERANCES[entry.dtype])
         for entry, found in losses.items()
         if entry not in (exact, dropping)
     ]
     rows = [_describe_rate(timing, pixels) for timing in timings.values()]
-    return Comparison(title, list(timings.values()), ratios, checks, rows=rows)
+    return Comparison(f"{kind} step: {_describe_work(name, pixels)}", list(timings.values()), ratios, checks, rows=rows)
 
 
 def _prepare_step(
@@ -230,6 +255,16 @@ def _compare_speed(
     best = min(peers, key=lambda timing: timing.seconds)
     name, speed = f"{name}: speed / the best peer's ({best.name})", best.seconds / timings[ours].seconds
     return [Ratio.at_least(name, speed, target)]
+
+
+def _choose_peer_sizes(images: int, *on_cpu: int) -> list[int]:
+    """How many images PyTorch is tried with at once. Only on a CPU can few be faster than many."""
+    sizes = (*on_cpu, images) if devices.on_cpu() else (devices.LARGEST_PASS,)
+    return sorted({min(size, images) for size in sizes})
+
+
+def _describe_work(name: str, pixels: np.ndarray) -> str:
+    return f"{name}, {len(pixels)} images of {pixels.shape[1]} px"
 
 
 def _describe_rate(timing: Timing, pixels: np.ndarray) -> dict[str, Any]:

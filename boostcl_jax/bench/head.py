@@ -12,16 +12,19 @@ from boostcl_jax.bench.timing import Check, Comparison, Ratio, Side, race
 from boostcl_jax.bench.workload import FIXED_RIDGE, Samples, Workload
 from boostcl_jax.heads import projection
 from boostcl_jax.heads.ridge.head import Ridge, RidgeState
-from boostcl_jax.runtime.context import Moments
+from boostcl_jax.heads.ridge.resident import Residence, ResidentLedger
+from boostcl_jax.runtime import devices
+from boostcl_jax.runtime.context import Ledger, Moments
 
 TEST_SAMPLES = 2000
+RESIDENT_SHARE = 1 / 8  # of an accelerator's memory for the Gram matrices before a task, and as much for those after
 
 
 def against_peers(work: Workload) -> Iterator[Comparison]:
     """Times one task against bare BLAS, scikit-learn and RanPAC's procedure."""
     yield _race_at_fixed_lambda(work)
     if work.ridge is None:
-        yield _race_choosing_lambda(work)
+        yield race_choosing_lambda(work)
 
 
 def schedules(work: Workload) -> Iterator[Comparison]:
@@ -48,8 +51,13 @@ def schedules(work: Workload) -> Iterator[Comparison]:
 def _prepare_task(head: Ridge, earlier: Samples, task: Samples) -> Side:
     """Returns a side that learns `task` after `earlier`, from the same state each time."""
     dim, ledger = task.features.shape[1], dict[int, Moments]()
-    state, _ = replace(head, ridge=head.ridge or FIXED_RIDGE).update(head.init(dim), *earlier, ledger)
-    return lambda: head.update(state, *task, ChainMap({}, ledger))[0]
+
+    def as_in_a_run(stored: Ledger) -> Ledger:
+        room = RESIDENT_SHARE * devices.device_memory()
+        return stored if devices.on_cpu() else ResidentLedger(stored, Residence(room), "main")
+
+    state, _ = replace(head, ridge=head.ridge or FIXED_RIDGE).update(head.init(dim), *earlier, as_in_a_run(ledger))
+    return lambda: head.update(state, *task, as_in_a_run(ChainMap({}, ledger)))[0]
 
 
 def _race_at_fixed_lambda(work: Workload) -> Comparison:
@@ -69,7 +77,8 @@ def _race_at_fixed_lambda(work: Workload) -> Comparison:
     return Comparison(f"One view at lambda {ridge:g}: {work}", list(timings.values()), ratios, checks)
 
 
-def _race_choosing_lambda(work: Workload) -> Comparison:
+def race_choosing_lambda(work: Workload) -> Comparison:
+    """Times one task of one view, of all views and, with PyTorch, of RanPAC's procedure, in this order."""
     earlier, task = work.last_task()
     one, many = "boostcl, 1 view", f"boostcl, {work.views} view{'s' * (work.views > 1)}"
     sides = {one: _prepare_task(work.head(views=1), earlier, task), many: _prepare_task(work.head(), earlier, task)}

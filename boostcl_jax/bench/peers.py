@@ -16,6 +16,7 @@ def ranpac(
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cuda.matmul.allow_tf32 = False  # PyTorch's default, which the backbone's peer changes
     u = torch.tensor(projection, device=device)
     fit, rest = regulariser.split(len(task.labels), seed=0)
 

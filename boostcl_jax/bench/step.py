@@ -17,6 +17,8 @@ from boostcl_jax.evaluation import run_plan
 from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.runtime.hosts import Hosts
 
+WAITING = "share spent waiting for input"
+
 
 def of_config(name: str, overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
     """Yields the rates of each stage that a config trains, on its first task."""
@@ -26,10 +28,14 @@ def of_config(name: str, overrides: Mapping[str, Any], steps: int, hosts: Hosts)
     yield from _measure(settings, method, join_sets([task.train for task in first]), steps, hosts)
 
 
-def on_small_images(overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
-    """Yields BoostCL's rates on files like CIFAR's, which it writes itself."""
+def of_defaults(overrides: Mapping[str, Any], steps: int, hosts: Hosts) -> Iterator[Comparison]:
+    """Yields BoostCL's rates `on_small_images`, under its augmentation for CIFAR."""
     augmented = {"data.min_area": input_bench.MIN_AREA, "data.brightness": input_bench.BRIGHTNESS}
-    settings = config.resolved(config.defaults(), {**augmented, **overrides})
+    yield from on_small_images(config.resolved(config.defaults(), {**augmented, **overrides}), steps, hosts)
+
+
+def on_small_images(settings: ConfigDict, steps: int, hosts: Hosts) -> Iterator[Comparison]:
+    """Yields a config's rates on files like CIFAR's, which it writes itself."""
     method = methods.build(settings, hosts)
     kind = input_bench.KINDS["cifar"]._replace(images=5000)
     with tempfile.TemporaryDirectory() as folder:
@@ -50,7 +56,7 @@ def _measure(
             "images a second": measured.images_a_second,
             "images a second of the steps alone": measured.step_rate,
             "images a second of the input alone": measured.input_rate,
-            "share spent waiting for input": measured.waiting,
+            WAITING: measured.waiting,
             "seconds to compile": measured.compile_seconds,
         }
         ratios = [Ratio(name, value) for name, value in figures.items()]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,22 @@ def _prefix_attention(module: Any, query: Any, key: Any, value: Any, *_: Any, **
 
 def _add_lora(down: torch.Tensor, up: torch.Tensor, _: Any, inputs: tuple, output: torch.Tensor) -> torch.Tensor:
     return output + inputs[0] @ down @ up
+
+
+def write_random(like: Backbone, folder: str) -> None:
+    """Writes a model of the same shape, a plain ViT or a DINOv2, with Transformers' own seeded random weights."""
+    shape = like.vit.architecture
+    sizes = {"hidden_size": shape.dim, "num_hidden_layers": shape.depth, "num_attention_heads": shape.heads}
+    sizes |= {"patch_size": shape.patch, "image_size": like.image_size}
+    if shape.layer_scale:
+        config = transformers.Dinov2Config(**sizes, mlp_ratio=shape.mlp_dim // shape.dim)
+    else:
+        config = transformers.ViTConfig(**sizes, intermediate_size=shape.mlp_dim)
+    torch.manual_seed(0)
+    transformers.logging.disable_progress_bar()
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    normalisation = {"image_mean": like.vit.mean, "image_std": like.vit.deviation}
+    Path(folder, "preprocessor_config.json").write_text(json.dumps(normalisation))
 
 
 class TorchViT:

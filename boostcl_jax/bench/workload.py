@@ -42,6 +42,7 @@ class Workload:
     peers: bool = True
     torch: bool = False  # whether the peers in PyTorch take part too
     hosts: Hosts = ALONE
+    dim: int = DIM
 
     def __post_init__(self) -> None:
         if self.classes < 2 or self.n < max(20, self.classes):
@@ -95,11 +96,11 @@ class Workload:
         rng = np.random.default_rng([split == "test", int(classes[0]), count])
         if self.file is None:
             # Classes overlap in a subspace of falling variance, which makes them about as hard as real ones.
-            means = np.random.default_rng(0).standard_normal((self.classes, DIM), np.float32)
-            features = rng.standard_normal((count, DIM), np.float32)
+            means = np.random.default_rng(0).standard_normal((self.classes, self.dim), np.float32)
+            features = rng.standard_normal((count, self.dim), np.float32)
             for turn, label in enumerate(classes):  # in place, or the copies would count as the head's memory
                 features[turn :: len(classes)] += 0.4 * means[label]
-            features *= 15 / np.sqrt(4 + np.arange(DIM, dtype=np.float32))
+            features *= 15 / np.sqrt(4 + np.arange(self.dim, dtype=np.float32))
             return Samples(features, np.resize(classes, count))
         features, labels = self._read(split)
         rows = np.flatnonzero(np.isin(labels, classes))

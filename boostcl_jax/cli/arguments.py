@@ -139,7 +139,7 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def _add_bench_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with 1 if two sides give different answers. commands, memory and growth need one CPU host."
-    suites = ("head", "vote", "backbone", "input", "step", "commands", "schedule", "memory", "growth")
+    suites = ("head", "vote", "backbone", "input", "step", "commands", "schedule", "memory", "growth", "accelerator")
     parser.add_argument("suite", nargs="?", choices=suites, help="default: head, vote and backbone")
     meaning = (
         "also write the results as JSON; - prints only that. step writes images_a_second, step_rate, input_rate, "

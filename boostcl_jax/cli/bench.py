@@ -13,7 +13,7 @@ from typing import Any
 from humanize import naturalsize
 
 from boostcl_jax.backbones.backbone import load_backbone
-from boostcl_jax.bench import backbone, commands, head, memory, step, vote
+from boostcl_jax.bench import accelerator, backbone, commands, head, memory, step, vote
 from boostcl_jax.bench import input as input_bench
 from boostcl_jax.bench.timing import Comparison
 from boostcl_jax.bench.workload import Workload
@@ -43,6 +43,8 @@ def bench(arguments: argparse.Namespace) -> int:
     if arguments.suite in ("commands", "memory", "growth") and (hosts.count > 1 or not devices.on_cpu()):
         # An accelerator is this process's alone.
         raise UserError("This benchmark starts CPU processes of its own. Run it on one host, with JAX_PLATFORMS=cpu.")
+    if arguments.suite == "accelerator" and hosts.count > 1:
+        raise UserError("This benchmark is of one host. Start it without a launcher or --distributed.")
     file = Path(arguments.json) if arguments.json and not quiet else None
     if file and (file.is_dir() or not file.parent.is_dir()):
         raise UserError(f"--json takes a file in a folder that exists, not {file}.")
@@ -67,6 +69,8 @@ def bench(arguments: argparse.Namespace) -> int:
 def _run_suite(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
     if arguments.suite == "input":
         yield from input_bench.against_peers(arguments.image_size, arguments.repeats, not arguments.no_peers)
+    elif arguments.suite == "accelerator":
+        yield from accelerator.examine(arguments.repeats, _has_torch(arguments))
     elif arguments.suite == "commands":
         counts = list(itertools.chain(*arguments.n or [commands.COUNTS]))
         for name in arguments.backbone:
@@ -77,16 +81,21 @@ def _run_suite(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparis
         sizes = {"backbone.image_size": arguments.image_size, "train.batch_size": arguments.batch_size}
         for name in arguments.backbone:
             overrides = {"backbone.name": name, **sizes, **arguments.overrides}
-            yield from step.on_small_images(overrides, arguments.steps, hosts)
+            yield from step.of_defaults(overrides, arguments.steps, hosts)
     else:
         yield from _run_heads_and_backbones(arguments, hosts)
 
 
-def _run_heads_and_backbones(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
-    peers = not arguments.no_peers
-    torch = peers and all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
-    if peers and not torch:
+def _has_torch(arguments: argparse.Namespace) -> bool:
+    """Whether the peers in PyTorch are wanted, and installed."""
+    is_installed = all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
+    if not arguments.no_peers and not is_installed:
         logger.warning('The PyTorch peers are left out. To add them: pip install ".[torch]"')
+    return is_installed and not arguments.no_peers
+
+
+def _run_heads_and_backbones(arguments: argparse.Namespace, hosts: Hosts) -> Iterator[Comparison]:
+    peers, torch = not arguments.no_peers, _has_torch(arguments)
     given = arguments.n or [[SAMPLES]], arguments.width, arguments.views, arguments.classes
     sweeps = [list(itertools.chain(*values)) for values in given]
     workloads = [

@@ -1,11 +1,14 @@
 """The checks of the devices' arithmetic, each against float64 on the host."""
 
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from boostcl_jax.diagnostics.findings import FAILED, Finding
-from boostcl_jax.heads import projection, xla
+from boostcl_jax.heads import projection, tiling, xla
+from boostcl_jax.heads.kernels import choose_kernels
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.runtime.context import Moments
 
@@ -46,6 +49,27 @@ def check_head(kernels: str, schedule: str) -> Finding:
     if error < HEAD_ERROR:
         return Finding(summary, facts=facts)
     return Finding(f"The ridge head's weights are {error:.0e} away from float64's.", FAILED, MEND, facts)
+
+
+def check_solve(width: int, kernels: str) -> Finding:
+    """One Gram matrix of the head's full width is factorised and solved, where the head would do that with XLA.
+
+    A TPU unrolls its Cholesky factorisation, so a width of thousands can fail to compile where a small one works.
+    """
+    if not width or choose_kernels(kernels) is not xla:
+        return Finding("No head with random features is solved by XLA.")
+    rng, ridge, start = np.random.default_rng(0), width / 100, time.perf_counter()
+    z, cross = (rng.standard_normal(shape, np.float32) for shape in [(tiling.ROWS, width), (width, tiling.COLUMNS)])
+    gram = xla.add_gram(xla.place(np.zeros((1, width, width), np.float32)), xla.place(z[None]))
+    solved = np.asarray(xla.solve(xla.factorise(gram, ridge), xla.place(cross[None])))[0]
+    seconds = time.perf_counter() - start
+
+    z = z.astype(np.float64)  # by Woodbury's identity, the exact answer needs only a system of the rows
+    exact = (cross - z.T @ np.linalg.solve(z @ z.T + ridge * np.eye(len(z)), z @ cross)) / ridge
+    error = _relative_error(solved, exact)
+    summary = f"A solve of width {width} takes {seconds:.0f} s with its compilation, and errs by {error:.0e}."
+    facts = {"width": width, "error": error, "seconds": seconds}
+    return Finding(summary, facts=facts) if error < HEAD_ERROR else Finding(summary, FAILED, MEND, facts)
 
 
 def _relative_error(found: jax.Array | np.ndarray, exact: np.ndarray) -> float:

@@ -111,6 +111,11 @@ class Rehearsal:
         room = "in the bucket" if free is None else f"of the {naturalsize(free)} that are free"
         return Finding(f"Needs about {naturalsize(needed)} {room}.", facts={"bytes": needed, "free_bytes": free})
 
+    @property
+    def width(self) -> int:
+        """The most random features that a head of the method has."""
+        return max(getattr(stage.head, "width", 0) for stage in self.method.stages.values())
+
     def first_task(self) -> tuple[Method, ImageSet]:
         """Returns the method and what it learns first."""
         return self.method, join_sets([task.train for task in self.steps[0]])

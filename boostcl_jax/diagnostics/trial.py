@@ -13,8 +13,7 @@ from humanize import naturalsize
 
 from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
-from boostcl_jax.backbones.backbone import Backbone
-from boostcl_jax.backbones.vit import Architecture, ViT
+from boostcl_jax.backbones.backbone import load_backbone
 from boostcl_jax.diagnostics import budget, rates
 from boostcl_jax.diagnostics.findings import WARNING, Finding, as_failure
 from boostcl_jax.errors import NumericalError
@@ -107,9 +106,9 @@ def _advise_on_input(encoder: Encoder, data: ImageSet, times: float) -> str:
 class _InputOnly(Encoder):
     """An encoder that is fed as usual, and runs no backbone."""
 
-    def encode(self, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> np.ndarray:
+    def enqueue(self, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> Callable[[], np.ndarray]:
         jax.block_until_ready(inputs)
-        return np.zeros((count, self.dim), np.float32)
+        return lambda: np.zeros((count, self.dim), np.float32)
 
 
 def _measure_pass(encoder: Encoder, data: ImageSet, hosts: Hosts) -> Throughput:
@@ -130,11 +129,9 @@ def _time(work: Callable[[], object]) -> float:
 
 def build_tiny_task() -> tuple[Method, ImageSet]:
     """Returns prompt tuning of a tiny random ViT, and noise to learn, for a check without a config."""
-    rng, side, vit = np.random.default_rng(0), 32, ViT(Architecture(dim=128, depth=2, heads=2, mlp_dim=256, patch=8))
-    pixels = rng.integers(0, 256, (8 * jax.device_count(), side, side, 3), np.uint8)
-    shapes = jax.eval_shape(vit.init, jax.random.key(0), pixels)["params"]
-    params = jax.tree.map(lambda leaf: 0.1 * rng.standard_normal(leaf.shape, np.float32), shapes)
-    encoder = Encoder(Backbone("a tiny ViT", vit, params, side, ""), TaskPrompts(blocks=2))
+    side = 32
+    pixels = np.random.default_rng(0).integers(0, 256, (8 * jax.device_count(), side, side, 3), np.uint8)
+    encoder = Encoder(load_backbone("random:tiny", side), TaskPrompts(blocks=2))
     training = Training(CrossEntropy(), 1, len(pixels), Optimiser(0.01, 0.01), augmentation)
     return Method(Stage(encoder, Prototypes(), training)), ImageSet(list(pixels), np.arange(len(pixels)) % 2)
 

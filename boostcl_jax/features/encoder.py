@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -23,8 +25,10 @@ from boostcl_jax.images.loader import load_views
 from boostcl_jax.images.reading import AUTO, Reading
 from boostcl_jax.images.views import Crop
 from boostcl_jax.runtime import devices
-from boostcl_jax.runtime.arrays import PyTree, padded
+from boostcl_jax.runtime.arrays import Array, PyTree, padded
 from boostcl_jax.runtime.context import ByRow, Context
+
+IN_FLIGHT = 2  # batches that are queued behind the one whose features are read, so that an accelerator never idles
 
 
 @dataclass(frozen=True)
@@ -104,14 +108,27 @@ class Encoder:
         return PreparedEncoder(self, state)(images, rows, tasks, context, queries)
 
     def encode(self, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> Float[np.ndarray, "n dim"]:
-        """Returns the features of the first `count` of `layout.rows` inputs, computed on this host's devices.
+        """Returns the features of the first `count` of `layout.rows` inputs, computed on this host's devices."""
+        return self.enqueue(state, inputs, count, layout)()
 
-        Every pass without gradients ends here.
-        """
-        frozen = [self._run(Frozen(), None, inputs, count, layout)] if self.with_frozen else []
-        return np.hstack([*frozen, self._run(self.adapter, state, inputs, count, layout)])
+    def encode_stream(
+        self, state: PyTree, batches: Iterable[tuple[Inputs, int]], layout: devices.Layout
+    ) -> Iterator[Float[np.ndarray, "n dim"]]:
+        """Yields `encode` of each batch and its count, while the devices already work on the next ones."""
+        queue = deque[Callable[[], np.ndarray]]()
+        for inputs, count in batches:
+            queue.append(self.enqueue(state, inputs, count, layout))
+            if len(queue) > IN_FLIGHT:
+                yield queue.popleft()()
+        yield from (fetch() for fetch in queue)
 
-    def _run(self, adapter: Adapter, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> np.ndarray:
+    def enqueue(self, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> Callable[[], np.ndarray]:
+        """Begins `encode`, and returns a function that waits for its result. Every pass without gradients ends here."""
+        parts = [self._run(Frozen(), None, inputs, count, layout)] if self.with_frozen else []
+        parts.append(self._run(self.adapter, state, inputs, count, layout))
+        return lambda: np.hstack([np.asarray(part).reshape(-1, part.shape[-1])[:count] for part in parts])
+
+    def _run(self, adapter: Adapter, state: PyTree, inputs: Inputs, count: int, layout: devices.Layout) -> Array:
         if self.backbone.int8 and count:
             from boostcl_jax.features import quantised  # which needs an extra
 
@@ -122,7 +139,7 @@ class Encoder:
         steps, vit = -(-count // (layout.devices * layout.micro)), self.backbone.vit.clone(taps=self.taps)
         with jax.default_matmul_precision("highest") if self.precise else contextlib.nullcontext():
             encoded = passes.jit_encode()(vit, adapter, self.backbone.weights, state, stacked, steps)
-        return np.asarray(encoded).reshape(layout.rows, -1)[:count]
+        return jax.copy_to_host_async(encoded)
 
 
 class PreparedEncoder:
@@ -140,6 +157,7 @@ class PreparedEncoder:
         queries: Float[np.ndarray, "n query"] | None = None,
     ) -> Float[np.ndarray, "n dim"]:
         """Returns the features of `images[rows]`, each under its own task. Every host gets them all."""
+        context.hosts.require_same("which images to encode under which task", rows.astype(int), tasks.astype(int))
         features, parts = np.zeros((len(rows), self.encoder.dim), np.float32), self.encoder.adapter.parts(tasks)
         for part in np.unique(parts).tolist():
             own = parts == part
@@ -177,10 +195,19 @@ class PreparedEncoder:
         needs_host_pixels = backbone.int8 or context.cache
         on_device = encoder.renders and len(images) > layout.devices and not needs_host_pixels
         stream = load_views(images, rows[mine], view, layout.rows, on_device=on_device)
-        found = [np.zeros((0, encoder.dim), np.float32)]
-        with context.monitor.bar("features", len(rows)) as bar:
+
+        def make_batches() -> Iterator[tuple[Inputs, int]]:
             for number, (pixels, count) in enumerate(stream):
                 block = padded(mine[number * layout.rows :][: layout.rows], layout.rows)
-                found.append(encode(Inputs(pixels, tasks[block], None if queries is None else queries[block]), count))
-                bar.update(min(count * hosts.count, len(rows) - bar.n))
+                yield Inputs(pixels, tasks[block], None if queries is None else queries[block]), count
+
+        if devices.on_cpu() or context.cache:  # a CPU's cores are busy either way, and a cache needs each result
+            encoded: Iterator[np.ndarray] = itertools.starmap(encode, make_batches())
+        else:
+            encoded = encoder.encode_stream(state, make_batches(), layout)
+        found = [np.zeros((0, encoder.dim), np.float32)]
+        with context.monitor.bar("features", len(rows)) as bar:
+            for features in encoded:
+                found.append(features)
+                bar.update(min(len(features) * hosts.count, len(rows) - bar.n))
         return hosts.gather_shares(np.concatenate(found), len(rows))

@@ -118,7 +118,10 @@ class Linear(TrainedHead):
         probes = self.probes(labels)
         seen, truth = features[probes], labels[probes]
         start, earlier, owners = state.memory
-        gaussians = self.replay.summarise(features, labels) if self.replay else _class_means(features, labels)
+        if self.replay:  # the number of its Gaussians can set that of the steps, which all hosts take together
+            gaussians = self.hosts.adopt(self.replay.summarise(features, labels))
+        else:
+            gaussians = _class_means(features, labels)
         if len(earlier.labels):
             gaussians = Gaussians(*map(np.concatenate, zip(earlier, gaussians, strict=True)))
         means = gaussians.means

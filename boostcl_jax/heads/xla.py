@@ -1,7 +1,7 @@
 """`Kernels` as jitted functions, with the views spread over this host's devices."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,15 @@ BY_VIEW = PartitionSpec("view")
 def place(array: np.ndarray) -> Array:
     """Returns the array with its views spread over as many local devices as divide them."""
     return jax.device_put(array, NamedSharding(_mesh(len(array)), BY_VIEW))
+
+
+def stack(matrices: Sequence[ArrayLike]) -> Array:
+    """Returns `place` of a copy of each view's matrix. One that is on a device does not pass through the host."""
+    sharding, shape = NamedSharding(_mesh(len(matrices)), BY_VIEW), (len(matrices), *np.shape(matrices[0]))
+    each = len(matrices) // sharding.num_devices
+    shares = zip(range(0, len(matrices), each), jax.local_devices(), strict=False)
+    shards = [jnp.stack(jax.device_put(matrices[first : first + each], device)) for first, device in shares]
+    return jax.make_array_from_single_device_arrays(shape, sharding, shards)
 
 
 @jax.jit

@@ -113,7 +113,10 @@ class Prediction:
         stage, scores = self.method.stages["first"], self._score("first", np.arange(len(self.images)))
         confidence = learner.confidence(stage, self.state.stages["first"], scores)
         threshold = policies.threshold(confidence) if self.threshold_from_batch else float(self.state.threshold)
-        return policies.FirstAnswers(scores, confidence, threshold, stage.head.candidates(scores))
+        confidence, threshold, candidates = self.context.hosts.broadcast(
+            (confidence, threshold, stage.head.candidates(scores))
+        )
+        return policies.FirstAnswers(scores, confidence, float(threshold), candidates)
 
     def features(
         self, name: str, rows: Int[np.ndarray, " n"], tasks: Int[np.ndarray, " n"] | None = None
@@ -137,7 +140,9 @@ class Prediction:
         return self.features(name, np.arange(len(self.images)), self.decision.tasks if name == "main" else None)
 
     def _score(self, name: str, rows: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
-        return np.asarray(self.predictor.scorers[name](self.features(name, rows, tasks)))
+        """The leading host's scores, on every host: from them the policy picks the passes that all make together."""
+        scores = np.asarray(self.predictor.scorers[name](self.features(name, rows, tasks)))
+        return self.context.hosts.broadcast(scores)
 
     def _encode(self, name: str, rows: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         cached, keys = self._cache.setdefault(name, {}), list(zip(rows.tolist(), tasks.tolist(), strict=True))

@@ -16,6 +16,7 @@ from boostcl_jax.learning.learner import State
 from boostcl_jax.learning.method import Method
 from boostcl_jax.learning.prediction import Prediction
 from boostcl_jax.runtime.arrays import PyTree
+from boostcl_jax.runtime.context import Context
 
 
 def encoder_weights(method: Method, state: State) -> PyTree:
@@ -36,7 +37,7 @@ class TracedPrediction(Prediction):
     def __init__(self, method: Method, state: State, weights: PyTree, image: UInt8[jax.Array, "side side 3"]) -> None:
         self.method, self.state, self.weights, self.batch = method, state, weights, image[None]
         self.images, self.threshold_from_batch, self._asked = [self.batch], False, set()  # type: ignore[list-item]
-        self._features = dict[str, jax.Array]()
+        self.context, self._features = Context(), dict[str, jax.Array]()
 
     @staticmethod
     def _where(needed: Any, compute: Callable[[np.ndarray], Any], others: Any) -> Any:

@@ -14,8 +14,9 @@ from boostcl_jax.runtime.arrays import PyTree
 AXIS = "devices"
 CPU_TOKENS = 520  # a core trains fastest on about this many at once, whose activations stay in its cache
 CPU_PASS_TOKENS = 1040  # without gradients there are fewer activations, and more rows repay the reading of the weights
-ACCELERATOR_TOKENS = 16_384
-LARGEST_MICRO_BATCH = 128
+PASS_BYTES = 2**19  # of an accelerator's memory for each token of a pass. A ViT-B's token takes a tenth of that
+LARGEST_PASS = 256  # images on an accelerator at once. More would mostly be padding, once a task is shared among chips
+LARGEST_MICRO_BATCH = 128  # on a CPU
 CPU_PASS_STEPS = 4  # micro-batches in one call of a pass without gradients
 MICRO_BATCH_COST = 0.5  # what a micro-batch costs a CPU beside its images, in images
 AMPERE = 8  # the compute capability from which NVIDIA's GPUs have bfloat16
@@ -69,9 +70,9 @@ def is_cuda(device: jax.Device) -> bool:
     return device.platform == "gpu" and "cuda" in device.client.platform_version
 
 
-def micro_batch(tokens: int, cpu_tokens: int = CPU_TOKENS) -> int:
-    """Returns a good number of images of this many tokens for one device to hold at once."""
-    return min(max((cpu_tokens if on_cpu() else ACCELERATOR_TOKENS) // tokens, 1), LARGEST_MICRO_BATCH)
+def cpu_micro_batch(tokens: int, at_once: int = CPU_TOKENS) -> int:
+    """Returns a good number of images of this many tokens for one CPU device to hold at once."""
+    return min(max(at_once // tokens, 1), LARGEST_MICRO_BATCH)
 
 
 def training_layout(batch_size: int, most: int) -> Layout:
@@ -85,11 +86,13 @@ def training_layout(batch_size: int, most: int) -> Layout:
 
 
 def inference_layout(tokens: int) -> Layout:
-    """Returns the layout of one forward pass over images of this many tokens."""
-    most = micro_batch(tokens, CPU_PASS_TOKENS)
-    if on_cpu():  # a power of two, so that the batches that people ask for need no padding
-        return Layout(jax.local_device_count(), CPU_PASS_STEPS, 2 ** (most.bit_length() - 1))
-    return Layout(jax.local_device_count(), 1, most)
+    """Returns the layout of one forward pass over images of this many tokens. It may differ between hosts."""
+    if on_cpu():
+        steps, most = CPU_PASS_STEPS, cpu_micro_batch(tokens, CPU_PASS_TOKENS)
+    else:
+        steps, most = 1, min(max(int(device_memory()) // (PASS_BYTES * tokens), 1), LARGEST_PASS)
+    # A power of two, so that the batches that people ask for need no padding.
+    return Layout(jax.local_device_count(), steps, 2 ** (most.bit_length() - 1))
 
 
 def describe() -> dict[str, str | int]:

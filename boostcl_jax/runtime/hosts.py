@@ -1,7 +1,12 @@
-"""The few things that the hosts of one run tell each other. On one host they cost nothing."""
+"""The few things that the hosts of one run tell each other. On one host they cost nothing.
+
+Hosts round differently, and so a near tie can fall either way. Whatever decides which images are encoded, which steps
+are taken or which program is compiled must therefore come from one host.
+"""
 
 import functools
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,6 +15,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from boostcl_jax.errors import NumericalError
 from boostcl_jax.runtime.arrays import padded
 
 Tree = TypeVar("Tree")
@@ -45,6 +51,21 @@ class Hosts:
             return tree
         send = functools.partial(multihost_utils.broadcast_one_to_all, is_source=self.index == source)
         return jax.tree.map(functools.partial(_send_in_messages, send), tree)
+
+    def adopt(self, tree: Tree) -> Tree:
+        """Returns the leader's arrays, where the hosts' own may differ from them in their sizes too."""
+        if self.count == 1:
+            return tree
+        shapes = self.broadcast(jax.tree.map(lambda array: np.array(array.shape, np.int32), tree))
+        blank = jax.tree.map(lambda array, shape: np.zeros(shape, array.dtype), tree, shapes)
+        return self.broadcast(tree if self.leads else blank)
+
+    def require_same(self, what: str, *arrays: np.ndarray) -> None:
+        """Raises on every host unless all have the same arrays. `what` names them."""
+        if self.count > 1:
+            digests = self.gather(np.uint32(zlib.crc32(b"".join(array.tobytes() for array in arrays))))
+            if (digests != digests[0]).any():
+                raise NumericalError(f"The hosts disagree on {what}. Only the leading host's arithmetic may decide.")
 
     def gather(self, array: Any) -> np.ndarray:
         """Returns every host's array, stacked in host order."""

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.backbones.backbone import Backbone
+from boostcl_jax.backbones.vit import ViT
 from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.heads.linear import COLUMNS
@@ -24,6 +25,7 @@ from boostcl_jax.optimisation.optimiser import Optimiser
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import PyTree, bucket, growing_bucket, padded
 from boostcl_jax.runtime.context import Context
+from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.training.criteria import Criterion, TaskClasses
 from boostcl_jax.training.distillation import Distillation, Distilled
 from boostcl_jax.training.objective import Constants, Examples, Objective
@@ -56,7 +58,9 @@ class Training:
 
     def layout(self, tokens: int) -> devices.Layout:
         """Returns how a batch of images is cut for the devices, if a whole image has this many tokens."""
-        most = self.micro_batch or devices.micro_batch(count_kept(tokens, self.patch_dropout))
+        # An accelerator takes its whole share, unless the memory check, which asks all hosts, has set a limit.
+        kept = count_kept(tokens, self.patch_dropout)
+        most = self.micro_batch or (devices.cpu_micro_batch(kept) if devices.on_cpu() else self.batch_size)
         return devices.training_layout(self.batch_size, most)
 
 
@@ -177,8 +181,9 @@ def prepare_descent(
     """Returns the gradient loop that trains what `propose` gave, ready to run."""
     backbone, adapter = encoder.backbone, encoder.adapter
     part = adapter.only(adapter_state, int(adapter.parts(task.tasks.max(keepdims=True))[0]))
-    constants = Constants(backbone.weights, part, task_classes(len(np.unique(task.data.labels)), old))
-    parts = backbone.vit, adapter, training.criterion
+    known = task_classes(len(np.unique(task.data.labels)), context.hosts.adopt(old))
+    constants = Constants(backbone.weights, part, known)
+    parts = _agree_on_attention(backbone, context.hosts), adapter, training.criterion
     objective = Objective(*parts, patch_dropout=training.patch_dropout)
     views = [training.augmentation(backbone.image_size)]
     if training.distillation:
@@ -206,6 +211,13 @@ def make_epochs(training: Training, task: TaskData, feed: Feed, layout: devices.
             yield Examples(inputs, labels[rows], tuple(crops), edits), mask
 
     return loop.Loop(f"{task.name} stage", training.epochs, count, training.batch_size, layout, epoch)
+
+
+def _agree_on_attention(backbone: Backbone, hosts: Hosts) -> ViT:
+    """The ViT, with plain attention if only some hosts can fuse it. They must all compile the same step."""
+    if hosts.count > 1 and len(np.unique(hosts.gather(backbone.fuses_attention))) > 1:
+        return backbone.vit.clone(attention="plain")
+    return backbone.vit
 
 
 def _fit_or_recall(descent: Descent, context: Context) -> PyTree:

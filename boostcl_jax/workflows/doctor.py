@@ -33,6 +33,7 @@ MENDS = {
     "workdir": folders.MEND,
     "memory": "Lower head.width or backbone.image_size.",
     "disk": "Name a --workdir on a disk with room.",
+    "solve": f"Lower head.width, or solve the head on the host with {arithmetic.ON_THE_HOST}.",
     "step": "If memory ran out, lower train.micro_batch. If an image cannot be read, mend or remove it.",
     "input": "Copy the data to a local disk.",
 }
@@ -50,7 +51,8 @@ def doctor(
     Weights and data that are missing are downloaded, as `train` would. In a cluster, every host makes this call.
 
     The checks are named devices, versions, accelerator, config, precision, head, weights, data, workdir, memory, disk,
-    step and input. The last only warns. The head is solved at a width of 384, and its real size is only estimated.
+    solve, step and input. The last only warns. A whole head is learned at a width of 384, and on an accelerator one
+    view is solved at the config's width.
     Only the first sum over the devices has a time limit: if a host is stuck, the last "Checking" line names the check.
 
     Example:
@@ -99,6 +101,7 @@ def doctor(
         checks.run("workdir", folder, needs=["devices"] if workdir else ["devices", "config"], joint=True)
         checks.run("memory", rehearsal.check_memory, needs=["devices", "weights", "data"], joint=True)
         checks.run("disk", rehearsal.check_disk, needs=["memory", "workdir"])
+        checks.run("solve", lambda: arithmetic.check_solve(rehearsal.width, kernels), needs=["memory"])
         checks.run("step", lambda: trial.check_step(*rehearsal.first_task()), needs=["memory"], joint=True)
         checks.run("input", trial.check_input, needs=["step"])
     else:

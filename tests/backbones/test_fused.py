@@ -1,5 +1,6 @@
 """Fused attention without an accelerator: lowered for one, interpreted, and with cuDNN's call stood in for."""
 
+import dataclasses
 import functools
 import re
 from types import SimpleNamespace
@@ -16,6 +17,8 @@ from boostcl_jax.adapters.protocol import Inputs
 from boostcl_jax.adapters.task_prompts import TaskPrompts
 from boostcl_jax.backbones import fused, operations
 from boostcl_jax.backbones.backbone import load_backbone
+from boostcl_jax.bench import accelerator, agreement
+from boostcl_jax.bench import backbone as races
 from boostcl_jax.features import passes
 from boostcl_jax.heads.clusters import Clusters
 from boostcl_jax.optimisation import loop
@@ -104,9 +107,13 @@ def test_a_prefix_step_and_a_pass_lower_with_the_kernels(on, backbone, name, pla
     loaded, adapter = load_backbone(str(backbone), 16, dtype="bfloat16", attention="fused"), TaskPrompts(blocks=1)
     vit, rng = loaded.vit.clone(mean=(len(name) / 10,) * 3), np.random.default_rng(0)  # no other test has traced it
     state, prompt = adapter.propose(rng, adapter.init(vit.architecture, loaded.params))
-    params, rows = {"adapter": prompt, "head": Repelled().init(rng, 32, 32)}, np.zeros((2, 2, 3), np.int32)
+    params = {"adapter": prompt, "head": Repelled().init(rng, 32, 32)}
+    rows = np.zeros((jax.device_count(), 2, 3), np.int32)
     constants = Constants(loaded.params, state, stage.task_classes(3, Clusters.none(32)))
-    batch, optimiser = Inputs(np.zeros((2, 2, 3, 16, 16, 3), np.uint8), rows, seeds=rows.astype("u4")), Optimiser(1, 1)
+    batch, optimiser = (
+        Inputs(np.zeros((*rows.shape, 16, 16, 3), np.uint8), rows, seeds=rows.astype("u4")),
+        Optimiser(1, 1),
+    )
     step = loop.make_step(Objective(vit, adapter, Repelled()), optimiser)
     carry, pace = (params, optimiser.direction().init(params)), loop.ScheduleValues.at(0, optimiser)
 
@@ -117,10 +124,42 @@ def test_a_prefix_step_and_a_pass_lower_with_the_kernels(on, backbone, name, pla
     found = kernels(jax.jit(step).trace(carry, constants, pace, (Examples(batch, rows), rows == 0)))
     assert forward in found and backward in found
     assert sum(kernel in (forward, backward) for kernel in found) >= (4 if platform == "cuda" else 3)
-    passed = jax.tree.map(lambda x: x.reshape(2, 6, *x.shape[3:]), batch)
+    passed = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[3:]), batch)
     assert forward in kernels(
         jax.jit(passes.encode, static_argnums=(0, 1)).trace(vit, adapter, loaded.params, state, passed, 1)
     )
+
+
+@pytest.mark.parametrize("scale", [accelerator.REDUCED, pytest.param(accelerator.FULL, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("name", "platform"), [("A100", "cuda"), ("TPU", "tpu")])
+def test_the_programs_of_bench_accelerator_lower(on, monkeypatch, name, platform, scale):
+    class Lowered(Exception):
+        pass
+
+    def lowering(function):
+        def lower(*arguments):
+            raise Lowered(function.trace(*arguments).lower(lowering_platforms=(platform,)).as_text())
+
+        return lower
+
+    on(name)
+    monkeypatch.setattr(races, "fastest_dtype", lambda: "bfloat16")
+    monkeypatch.setattr(agreement, "_pull_back", lowering(agreement._pull_back))
+    monkeypatch.setattr(passes, "jit_encode", lambda: lowering(jax.jit(passes.encode, static_argnums=(0, 1))))
+    monkeypatch.setattr(loop, "make_step", lambda *given, make=loop.make_step: lowering(jax.jit(make(*given))))
+    loaded = load_backbone(scale.backbone, scale.image_size, dtype="bfloat16", attention="fused")
+    loaded = dataclasses.replace(loaded, vit=loaded.vit.clone(mean=(len(name) / 10,) * 3))  # so that it is traced anew
+    sides = races.Sides(scale.backbone, {"bfloat16": loaded}, {})
+    pixels = np.zeros((scale.batch_size, scale.image_size, scale.image_size, 3), np.uint8)
+    programs = [
+        lambda: agreement._differentiate(loaded, pixels[: agreement.IMAGES], jax.devices()[0]),
+        lambda: races.race_passes(sides, pixels, 1, engines=False),
+        *(functools.partial(races.race_steps, kind, sides, pixels, 1) for kind in races.STEPS),
+    ]
+    for program in programs:
+        with pytest.raises(Lowered) as text:
+            program()
+        assert ("fmhaSoftmax" if platform == "cuda" else "tpu_custom_call") in str(text.value)
 
 
 def test_jax_refuses_a_vits_length_without_our_padding(on):
@@ -157,7 +196,7 @@ def test_a_kernel_is_tried_once_from_inside_a_step_and_dropped_if_it_fails(on, m
     on("A100", tried=True)
     traced = []
     monkeypatch.setattr(fused, "cudnn", lambda *arrays: traced.append(len(arrays[0])) or kernel(*arrays))
-    query, key, value = (np.stack([x, x]) for x in inputs(17, 22, dtype=np.float32))
+    query, key, value = (np.stack([x] * jax.device_count()) for x in inputs(17, 22, dtype=np.float32))
     attend = functools.partial(fused.attention, dtype=jnp.bfloat16)
     found = jax.pmap(lambda *arrays: attend(*arrays) + attend(*arrays))(query, key, value)
     np.testing.assert_allclose(np.float32(found[0]), 2 * operations.attention(query[0], key[0], value[0]), atol=0.05)

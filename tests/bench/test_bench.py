@@ -2,10 +2,13 @@
 
 import gc
 import json
+from unittest import mock
 
 import pytest
 
-from boostcl_jax.bench import commands, peers, timing
+from boostcl_jax.bench import accelerator, agreement, commands, peers, timing
+from boostcl_jax.bench import backbone as backbones
+from boostcl_jax.defaults import HeadSize
 from tests.backbones.peers import random_model
 
 SMALL = "--n=200", "--views=3", "--classes=8", "--repeats=1", "--json=-"
@@ -102,3 +105,35 @@ def test_mistakes_are_found_before_any_timing(boostcl, word, message):
     result = boostcl("bench", word, status=2)
     assert message in result.err
     assert not result.out
+
+
+@pytest.fixture
+def tiny_scale(monkeypatch):
+    scale = accelerator.Scale("random:tiny", 16, 4, 100, HeadSize(2, 64), 64, 1, 1, ("lda",))
+    monkeypatch.setattr(accelerator, "REDUCED", scale)
+    monkeypatch.setattr(backbones, "STEPS", {"Prefix": backbones.STEPS["Prefix"]})
+
+
+def test_the_accelerator_check_adds_up_a_run_from_its_own_rates(boostcl, tiny_scale):
+    report = json.loads(boostcl("bench", "accelerator", "--no-peers", "--repeats=1", "--json=-").out)
+    assert sum(len(entry["checks"]) for entry in report["results"]) == 5
+    minutes, rate = report["expected_minutes"], report["step"]["main"]["images_a_second"]
+    assert minutes["training"] == pytest.approx(50 * 100 / rate / 60)
+    assert minutes["run"] == pytest.approx(10 * (minutes["training"] + minutes["features"] + minutes["head"]))
+    assert all(ratio["target"] is None for entry in report["results"] for ratio in entry["ratios"])
+
+
+def test_it_outlives_a_failed_part_and_a_crash_leaves_its_report(boostcl, tiny_scale, monkeypatch, tmp_path):
+    monkeypatch.setattr(agreement, "compare_backbone", mock.Mock(side_effect=RuntimeError("RESOURCE_EXHAUSTED")))
+    monkeypatch.setattr(backbones, "load_sides", mock.Mock(side_effect=KeyboardInterrupt))
+    boostcl("bench", "accelerator", "--no-peers", "--json", tmp_path / "report.json", status=1)
+    failed, following = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert failed["checks"] == [{"name": "It ran", "passed": False, "detail": "RuntimeError: RESOURCE_EXHAUSTED"}]
+    assert [check["passed"] for check in following["checks"]] == [True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.processes
+def test_every_family_resumes_to_the_labels_of_another_process(monkeypatch):
+    monkeypatch.setattr(agreement, "devices", mock.Mock(on_cpu=lambda: False))
+    assert [found.checks[0].passed for found in agreement.compare_runs(accelerator.FAMILIES)] == [True] * 5

@@ -2,6 +2,7 @@ import json
 import shutil
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
 
@@ -40,7 +41,7 @@ def test_a_run_reports_and_keeps_only_the_last_gram_matrices(train, tmp_path):
         "versions",
     }
     assert f"FAA {results['faa']:.2f}" in result.out
-    assert "2 x cpu on 1 host; needs about" in result.err.splitlines()[0]
+    assert f"{jax.device_count()} x cpu on 1 host; needs about" in result.err.splitlines()[0]
     assert len(list(tmp_path.glob("run/task-*/state"))) == 3
     assert [path.parent.name for path in tmp_path.glob("run/task-*/grams")] == ["task-0003"]
     assert train("--config.train.micro_batch=2").out == result.out

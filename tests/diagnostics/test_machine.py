@@ -100,7 +100,7 @@ def test_a_tpu_that_jax_cannot_see(nvidia_smi, tmp_path):
 
 def test_devices_that_cannot_add_up_together(monkeypatch):
     assert machine.check_devices().status == "ok"
-    monkeypatch.setattr(machine, "_sum_of_ones", lambda: 1.0)
+    monkeypatch.setattr(machine, "_sum_of_ones", lambda: jax.device_count() - 1.0)
     assert machine.check_devices()[1:3] == ("failed", machine.NETWORK_MEND)
     monkeypatch.setattr(machine, "SUM_TIMEOUT", 0.01)
     monkeypatch.setattr(machine, "_sum_of_ones", (link := threading.Event()).wait)
@@ -151,3 +151,10 @@ def test_a_head_with_a_rounded_gram_matrix_fails(monkeypatch, bits):
 @pytest.mark.parametrize("schedule", ["sequential", "batched"])
 def test_the_head_passes_on_the_kernels_of_an_accelerator(schedule):
     assert arithmetic.check_head("xla", schedule).status == "ok"
+
+
+def test_a_wide_solve_is_tried_where_xla_would_make_it(monkeypatch):
+    assert arithmetic.check_solve(700, "xla").facts["error"] < 1e-4
+    monkeypatch.setattr(xla, "factorise", lambda *given, exact=xla.factorise: rounded(exact(*given), 7))
+    assert arithmetic.check_solve(700, "xla").status == "failed"
+    assert arithmetic.check_solve(700, "blas").status == "ok"

@@ -27,7 +27,7 @@ def test_a_sound_run_passes_every_check_and_leaves_nothing(boostcl, settings, tm
     words = "doctor", "--config=folder", *synthetic.flags(settings), "--workdir", tmp_path / "runs" / "new"
     report = json.loads(boostcl(*words, "--json").out)
     checks = {check["name"]: check for check in report["checks"]}
-    assert len(checks) == 13
+    assert len(checks) == 14
     assert having("failed", checks) == having("skipped", checks) == []
     assert checks["step"]["facts"]["main"]["loss"] > 0
     assert report["config"]["head.width"] == 96
@@ -52,7 +52,7 @@ def test_several_faults_are_all_found_and_each_has_a_mend(boostcl, examine, sett
     checks = examine(workdir=tmp_path / "file" / "run", **faults)
     assert having("failed", checks) == ["weights", "data", "workdir"]
     assert all(checks[name]["mend"] for name in having("failed", checks))
-    assert having("skipped", checks) == ["memory", "disk", "step", "input"]
+    assert having("skipped", checks) == ["memory", "disk", "solve", "step", "input"]
     out = boostcl("doctor", "--config=folder", *synthetic.flags(settings | faults), "--workdir", tmp_path, status=2).out
     assert out.count("Mend: ") == 3
     assert "3 checks failed: weights, data, workdir." in out

@@ -10,6 +10,10 @@ from boostcl_jax.errors import NumericalError, UserError
 from boostcl_jax.heads import kernels, projection, tiling, xla
 from boostcl_jax.heads.ridge import regulariser, schedule, views
 from boostcl_jax.heads.ridge.head import Ridge
+from boostcl_jax.heads.ridge.resident import Residence, ResidentLedger
+from boostcl_jax.runtime.context import Moments
+from boostcl_jax.runtime.hosts import ALONE
+from tests import compiled
 from tests.synthetic import blobs
 
 WAYS = [("sequential", "blas"), ("sequential", "xla"), ("batched", "xla"), ("batched", "blas")]
@@ -176,7 +180,8 @@ def test_batched_kernels_keep_each_gram_matrix_on_one_device():
     for function, arguments in [(xla.add_gram, (grams, z)), (xla.factorise, (grams, 1.0)), (xla.solve, (grams, z.mT))]:
         assert "all-gather" not in function.lower(*arguments).compile().as_text()
     factors = xla.factorise(xla.add_gram(grams, z), 1.0)
-    assert [shard.data.shape[0] for shard in factors.addressable_shards] == [4 // jax.device_count()] * 2
+    count = jax.device_count()
+    assert [shard.data.shape[0] for shard in factors.addressable_shards] == [4 // count] * count
 
 
 def test_lapack_gets_one_matrix_at_a_time_since_batches_can_deadlock():
@@ -199,3 +204,43 @@ def test_lapack_gets_one_matrix_at_a_time_since_batches_can_deadlock():
 )
 def test_the_batched_schedule_is_chosen_where_it_pays_and_fits(samples, devices, memory, expected):
     assert schedule.choose(schedule.Sizes(samples, 10_000, 15), devices, memory) == expected
+
+
+@pytest.mark.parametrize(
+    ("lone", "batched", "memory", "expected"),
+    [
+        (30, 2, 80e9, "batched"),
+        (30, 30, 80e9, "sequential"),
+        (2, None, 80e9, "sequential"),
+        (None, None, 50e9, "sequential"),
+    ],
+)
+def test_one_accelerator_batches_only_if_it_has_room_and_measures_a_gain(monkeypatch, lone, batched, memory, expected):
+    monkeypatch.setattr(schedule, "measure_slowness", lambda width, views: {1: lone, 15: batched}[views])
+    with compiled.on_one_chip(memory / 1e9, host=128):
+        assert schedule.resolve("auto", schedule.Sizes(5000, 10_000, 15), ALONE, measure=True) == expected
+
+
+def test_a_factorisation_is_timed_alone_and_in_a_batch():
+    assert all(0 < schedule.measure_slowness(40, views) < np.inf for views in (1, 3))
+
+
+@pytest.mark.parametrize("order", ["sequential", "batched"])
+@pytest.mark.parametrize("fitting", [1, 3])
+def test_gram_matrices_that_stay_on_the_devices_are_not_read_back_and_change_nothing(order, fitting):
+    class Disk(dict):
+        def get(self, view):
+            read.add(view)
+            return super().get(view)
+
+        def __setitem__(self, view, moments):
+            super().__setitem__(view, Moments(*map(np.asarray, moments)))
+
+    head, read = Ridge(views=3, width=40, schedule=order, kernels="xla", procedure="sums"), set()
+    state, plain = head.init(TASKS[0][0].shape[1]), {}
+    expected, resident = state, ResidentLedger(Disk(), Residence(fitting * 4 * 40**2), "main")
+    for task in TASKS:
+        read.clear()
+        state, expected = head.update(state, *task, resident)[0], head.update(expected, *task, plain)[0]
+    assert read == set(range(fitting, 3))
+    np.testing.assert_equal((state, dict(resident.stored)), (expected, plain))

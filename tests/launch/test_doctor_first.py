@@ -42,7 +42,8 @@ def test_a_job_starts_only_if_the_doctor_passes_or_is_skipped(machine, doctor_en
 @pytest.mark.parametrize("launcher", ["", "-- slurm"])
 def test_a_sweep_examines_each_config_and_method_once(machine, doctor_ends_with, launcher):
     doctor_ends_with(0)
-    assert sweep.main(shlex.split(f"--configs digits --methods ridge ncm --seeds 0 1 {launcher} --program=boostcl")) == 0
+    flags = f"--configs digits --methods ridge ncm --seeds 0 1 {launcher} --program=boostcl"
+    assert sweep.main(shlex.split(flags)) == 0
     doctors = [call for call in machine.calls("boostcl") if call[0] == "doctor"]
     examined = [word for call in doctors for word in call if word.startswith("--config=")]
     assert examined == ["--config=digits:ncm", "--config=digits:ridge"]

@@ -112,7 +112,7 @@ def test_a_loss_is_read_only_after_later_steps_are_queued_even_across_epochs(mon
     run(3, context=Context(monitor=monitor, progress=Saved()))
     assert read == [(0, 3), (1, 4), (2, 5), (3, 6), (4, 7), (5, 8), (6, 8), (7, 8)]
     for leaf in jax.tree.leaves(queued):  # each device has its own rows before the step is called
-        assert [shard.data.shape[0] for shard in leaf.addressable_shards] == [1, 1]
+        assert [shard.data.shape[0] for shard in leaf.addressable_shards] == [1] * jax.device_count()
 
 
 def test_a_late_save_holds_its_own_epoch_and_never_a_nan():

@@ -76,11 +76,16 @@ def assert_same_model(ours, theirs):
     assert np.mean(np.equal(load(ours).predict(images), load(theirs).predict(images))) >= 0.99
 
 
-def test_two_processes_of_two_devices_match_one_device(train, reference, tmp_path):
+def scores_of(workdir):
+    return [lesson.scores for lesson in Store(workdir).record().lessons]
+
+
+def test_two_processes_of_two_devices_match_one_device_although_one_rounds_otherwise(train, reference, tmp_path):
     words = [*train, "--workdir", tmp_path, "--config.head.schedule=batched", "--config.train.micro_batch=2"]
     words.append("--config.data.pipeline=device")  # as on accelerators, and unlike the reference
-    leader, follower = finish(words, processes=2, devices=2, prepare=children.print_what_each_task_compiles)
+    leader, follower = finish(words, processes=2, devices=2, prepare=children.round_otherwise_and_print_what_compiles)
     assert_same_model(tmp_path, reference)
+    assert scores_of(tmp_path) == scores_of(reference)
     assert json.loads((tmp_path / "results.json").read_text())["devices"] == {"kind": "cpu", "count": 4, "hosts": 2}
     assert "FAA" in leader
     assert "task" not in follower
@@ -107,7 +112,8 @@ def test_arrays_of_any_shape_arrive_whole_through_four_programs():
         places = [(arrays(host), f"127.0.0.1:{probe.getsockname()[1]}", host) for host in (0, 1)]
     with children.FORKS.Pool(2) as pool:
         found = pool.starmap_async(children.exchange, places, chunksize=1).get(timeout=120)
-    for broadcast, gathered, programs in found:
+    for broadcast, gathered, adopted, programs in found:
+        assert adopted.tolist() == [0, 1]
         np.testing.assert_equal(broadcast, arrays(1))
         np.testing.assert_equal(gathered, list(map(np.stack, zip(arrays(0), arrays(1), strict=True))))
         assert len(programs) == 4, programs
@@ -120,6 +126,16 @@ def test_what_the_leader_alone_decides_reaches_the_other_host(train, tmp_path, m
     for processes in (1, 2):
         finish([*words, "--workdir", tmp_path / str(processes)], processes, devices=1)
     assert_same_model(tmp_path / "2", tmp_path / "1")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "sieve"), [("hide", "test"), ("cpp", "off")])
+def test_a_host_that_rounds_otherwise_changes_no_filter_candidate_or_cluster(train, tmp_path, method, sieve):
+    words = [*train, f"--config=folder:{method}", f"--config.routing.filter={sieve}", "--config.replay.epochs=2"]
+    finish([*words, "--workdir", tmp_path / "alike"], 2, devices=1)
+    finish([*words, "--workdir", tmp_path / "unlike"], 2, 1, prepare=children.round_otherwise_on_the_second_host)
+    np.testing.assert_equal(Store(tmp_path / "unlike").state(3), Store(tmp_path / "alike").state(3))
+    assert scores_of(tmp_path / "unlike") == scores_of(tmp_path / "alike")
 
 
 @pytest.mark.parametrize(("victim", "processes", "devices"), [(1, 1, 3), pytest.param(0, 3, 1, marks=pytest.mark.slow)])

@@ -13,6 +13,7 @@ from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
+from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.training import stage
 from tests import synthetic
 
@@ -43,7 +44,7 @@ def test_training_gives_the_same_parameters(backbone, name, which, tolerance):
 
 
 def test_features_are_the_same_bits_and_no_canvas_compiles_the_vit_again(backbone, monkeypatch):
-    monkeypatch.setattr(devices, "inference_layout", lambda tokens: devices.Layout(2, 1, 2))  # as on accelerators
+    monkeypatch.setattr(devices, "inference_layout", lambda tokens: devices.Layout(jax.device_count(), 1, 2))
     loaded, traces, features = load_backbone(str(backbone), 36), [], ViT.features
     monkeypatch.setattr(ViT, "features", lambda *a, **k: traces.append(1) or features(*a, **k))
     images = [*mixed(5), np.tile(synthetic.image(0, 0), (3, 4, 1))]
@@ -55,6 +56,30 @@ def test_features_are_the_same_bits_and_no_canvas_compiles_the_vit_again(backbon
     on_device = encoded("device")
     assert len(traces) == 1
     np.testing.assert_array_equal(on_device, encoded("host"))
+
+
+def test_an_accelerator_is_given_later_batches_before_one_is_read(backbone, monkeypatch):
+    encoder, events, enqueue = Encoder(load_backbone(str(backbone), 16), Frozen(), pipeline="host"), [], Encoder.enqueue
+    rows = np.arange(7 * jax.device_count())
+    given = None, [synthetic.image(0, row) for row in rows], rows, np.zeros(len(rows), np.int32), Context()
+    monkeypatch.setattr(devices, "inference_layout", lambda tokens: devices.Layout(jax.device_count(), 1, 2))
+    expected = encoder(*given)
+
+    def noting(*arguments):
+        events.append("given")
+        fetch = enqueue(*arguments)
+        return lambda: events.append("read") or fetch()
+
+    monkeypatch.setattr(Encoder, "enqueue", noting)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    np.testing.assert_array_equal(encoder(*given), expected)
+    assert events == ["given"] * 3 + ["read", "given"] + ["read"] * 3
+
+
+@pytest.mark.parametrize(("verdicts", "attention"), [([True, True], "auto"), ([True, False], "plain")])
+def test_no_host_fuses_attention_in_a_step_unless_all_can(backbone, monkeypatch, verdicts, attention):
+    monkeypatch.setattr(Hosts, "gather", lambda *_: np.array(verdicts))
+    assert stage._agree_on_attention(load_backbone(str(backbone), 16), Hosts(0, 2)).attention == attention
 
 
 def test_auto_takes_the_devices_only_if_they_are_accelerators(backbone, monkeypatch):

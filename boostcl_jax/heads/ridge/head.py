@@ -17,6 +17,7 @@ from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size, unpa
 from boostcl_jax.heads.protocol import DoubtingHead, Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.ridge import boosting, judge, regulariser, schedule, vote
 from boostcl_jax.heads.ridge.judge import Judge
+from boostcl_jax.heads.ridge.resident import take_corner
 from boostcl_jax.heads.ridge.views import Problem
 from boostcl_jax.heads.sampling import add_counts, choose_probes, class_gains, class_weights, equalising_gains
 from boostcl_jax.heads.settings import check_amount, check_choice, check_count
@@ -124,7 +125,7 @@ class Ridge(DoubtingHead, TraceableHead):
         recent = self._recall_errors(state, len(labels))
         state, weights = self._count_task(state, features, labels)
         sizes = schedule.Sizes(len(labels), state.weights.shape[1], self.views)
-        order = schedule.resolve(self.schedule, sizes, self.hosts)
+        order = schedule.resolve(self.schedule, sizes, self.hosts, measure=self.kernels != "blas")
         projections = self._draw_projections(state, features.shape[1])
         kernels = choose_kernels(self.kernels, order == "batched")
         groups = copies.find_groups(features, labels)
@@ -186,7 +187,7 @@ class Ridge(DoubtingHead, TraceableHead):
     def acquaint(self, state: RidgeState, ledger: Ledger) -> RidgeState:
         gram, cross = cast(Moments, ledger.get(0))
         width, surplus = min(self.width, judge.WIDTH) or len(cross), padded(state.surplus, len(state.counts))
-        corner = unpack(gram[: packed_size(width)], width), cross[:width]
+        corner = unpack(take_corner(gram, width), width), cross[:width]
         found = judge.solve(*corner, state.counts, surplus, float(state.class_mass))
         return state._replace(judge=judge.unless_failed(found))
 

@@ -9,8 +9,9 @@ import scipy
 from jaxtyping import Float, Int
 
 from boostcl_jax.heads import blas
-from boostcl_jax.heads.kernels import packed_size, rounding_floor
+from boostcl_jax.heads.kernels import rounding_floor
 from boostcl_jax.heads.ridge import dual
+from boostcl_jax.heads.ridge.resident import take_corner
 from boostcl_jax.heads.ridge.views import Group, Problem
 from boostcl_jax.heads.tiling import Columns
 from boostcl_jax.runtime.context import Ledger, Moments
@@ -113,7 +114,7 @@ def accumulate_corner(
         narrow = dataclasses.replace(problem, features=problem.features[:, :width], kernels=blas)
     else:
         narrow = dataclasses.replace(problem, projections=problem.projections[:1, :, :width], kernels=blas)
-    earlier = {} if moments is None else {0: Moments(moments.gram[: packed_size(width)], moments.cross[:width])}
+    earlier = {} if moments is None else {0: Moments(take_corner(moments.gram, width), moments.cross[:width])}
     grams, cross = Group(narrow, [0], weights[None]).accumulate(earlier)
     return grams[0], cross[0]
 

@@ -4,14 +4,17 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from boostcl_jax.heads.kernels import Kernels, Stack, pack, unpack
+from boostcl_jax.heads import xla
+from boostcl_jax.heads.kernels import Kernels, Stack, pack
+from boostcl_jax.heads.ridge.resident import DeviceGram, ResidentLedger, as_square
 from boostcl_jax.heads.tiling import Columns, Tiling
-from boostcl_jax.runtime.arrays import padded
+from boostcl_jax.runtime.arrays import Array, padded
 from boostcl_jax.runtime.context import Ledger, Moments
 
 CHUNK = 5120  # rows of Z that exist at once, so that memory does not grow with the task
@@ -82,17 +85,16 @@ class Group:
     def recall(self, ledger: Ledger) -> tuple[Stack, Float[np.ndarray, "views width classes"]]:
         """Returns G and C from the ledger, and zeros for a view that it does not hold."""
         width, classes = self.problem.width, self.problem.classes
-        grams = np.zeros((len(self.views), width, width), np.float32)
-        cross = np.zeros((len(self.views), width, classes), np.float32)
+        grams, cross = [], np.zeros((len(self.views), width, classes), np.float32)
         for slot, view in enumerate(self.views):
             moments = ledger.get(view)
+            grams.append(np.zeros((width, width), np.float32) if moments is None else as_square(moments.gram, width))
             if moments is not None:
                 cross[slot] = padded(moments.cross, classes, axis=1)
-                if len(grams) == 1:  # a lone matrix is not copied
-                    grams = unpack(moments.gram, width)[None]
-                else:
-                    grams[slot] = unpack(moments.gram, width)
-        return self.kernels.place(grams), cross
+        if self.kernels is xla and isinstance(ledger, ResidentLedger):
+            return xla.stack(grams), cross
+        lone = len(grams) == 1 and isinstance(grams[0], np.ndarray)  # which need not be copied
+        return self.kernels.place(grams[0][None] if lone else np.stack(grams)), cross
 
     def accumulate(self, ledger: Ledger) -> tuple[Stack, Float[np.ndarray, "views width classes"]]:
         """Returns the ledger's G and C, plus this task's."""
@@ -109,7 +111,7 @@ class Group:
         """Adds the task to the ledger's G and C, and returns each view's W = (G + ridge I)^-1 C."""
         grams, cross = self.accumulate(ledger)
         for view, slot in {view: slot for slot, view in enumerate(self.views)}.items():  # a repeated view only once
-            ledger[view] = Moments(pack(_fetch_view(grams, slot)), cross[slot])
+            ledger[view] = Moments(_keep_gram(_select_view(grams, slot), view, ledger), cross[slot])
         factors = self.kernels.factorise(grams, float(ridge))  # a NumPy scalar would be compiled for separately
         placed = self.tiling.columns(cross).map(self.kernels.solve, factors)
         weights = placed.gather()
@@ -151,12 +153,19 @@ class Group:
         return self.kernels.project(features, self.projections, self.problem.activation, scale)
 
 
-def _fetch_view(stack: Stack, slot: int) -> np.ndarray:
-    """One view's matrix, fetched from its own device. Indexing a sharded array would send it to all."""
+def _keep_gram(gram: Array, view: int, ledger: Ledger) -> Any:
+    """A `Moments.gram`: the matrix on its device if the ledger has room there, and otherwise its packed triangle."""
+    if isinstance(gram, jax.Array) and isinstance(ledger, ResidentLedger) and ledger.reserve(view, gram.nbytes):
+        return DeviceGram(gram)
+    return pack(np.asarray(gram))
+
+
+def _select_view(stack: Stack, slot: int) -> Array:
+    """One view's matrix, on its own device. Indexing a sharded array would send it to all."""
     if isinstance(stack, np.ndarray):
         return stack[slot]
     for shard in stack.addressable_shards:
         held = range(len(stack))[shard.index[0]]
         if slot in held:
-            return np.asarray(shard.data[held.index(slot)])
+            return shard.data[held.index(slot)]
     raise IndexError(slot)
