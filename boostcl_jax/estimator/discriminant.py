@@ -27,6 +27,7 @@ class DiscriminantClassifier(HeadClassifier):
 
     The order of the samples and their split into calls do not matter, small classes hold their own beside large ones,
     samples can be taken out again, and two classifiers can be added. It is the head of the method `lda`.
+    With 96 features or more it also keeps 64 random projections of each sample, by which it tells near copies.
 
     Example:
         ```python
@@ -63,8 +64,7 @@ class DiscriminantClassifier(HeadClassifier):
     def forget(self, X: npt.ArrayLike, y: npt.ArrayLike) -> Self:
         """Takes samples out, as if they had never been learned. A class that is left with none goes too.
 
-        The samples must have been learned, under these labels. None is kept to check that against, so only what the
-        sums prove impossible is refused. A subtraction leaves rounding errors of about 1e-7 of the scatter, which
+        The samples must have been learned, under these labels. Only what the sums prove impossible is refused. A subtraction leaves rounding errors of about 1e-7 of the scatter, which
         matters only after features that were hundreds of times too large.
 
         Raises:

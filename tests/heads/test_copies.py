@@ -74,3 +74,8 @@ def test_a_tight_class_with_a_few_wrong_labels_is_no_burst():
     features, labels = blobs(60, 2, DIM, spread=0.1)
     labels[:8] = 0
     assert len(set(copies.find_groups(features, labels))) == 60
+
+
+def test_the_two_looks_of_a_varied_class_are_no_bursts():
+    features, looks = blobs(240, 8, DIM, spread=0.37)
+    assert not copies.count_surplus(copies.sign(features, looks // 2), 4).any()

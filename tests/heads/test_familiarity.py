@@ -94,3 +94,10 @@ def test_memory_grows_with_the_classes_and_not_with_their_square_or_the_samples(
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * 16_000 * 4000 * 0.7  # all scores at once, in float32
+
+
+@each_estimator
+@pytest.mark.parametrize("factor", [10, 1e12])
+def test_a_known_sample_on_another_scale_is_unfamiliar(make, factor):
+    features, labels = blobs(100, 5, DIM, spread=0.5)
+    assert make().fit(features, labels).predict_proba(factor * features).max() < 0.6

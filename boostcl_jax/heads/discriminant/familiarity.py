@@ -22,6 +22,7 @@ from boostcl_jax.runtime.arrays import Array
 
 SKETCH = 128  # random directions of the whitened space, which give a distance to about 6%
 LEAST_FAMILIAR = 0.01  # so that float32 keeps the order of the classes
+MOST_SCORE = 2.0  # the largest u that counts, so that no score makes up for any distance
 FLATTENED = (0.5, 3.0)  # the range of v within which it bends the logits
 TINY = 1e-30
 
@@ -63,7 +64,7 @@ def compare(
         + np.square(places).sum(axis=1, dtype=float)
     )
     scores = xp.log(xp.maximum(centred @ weights, TINY)) - np.log(own_scores)
-    return scores, xp.log(xp.clip(squares, 1e-4, 1 / TINY)) / 2
+    return xp.minimum(scores, float(np.log(MOST_SCORE))), xp.log(xp.clip(squares, 1e-4, 1 / TINY)) / 2
 
 
 def discount(
