@@ -9,16 +9,15 @@ from humanize import naturalsize
 import boostcl_jax
 from boostcl_jax.cli.arguments import call_with
 from boostcl_jax.cli.text import as_json, counted, state_classes, table
+from boostcl_jax.storage.store import Store
 
 _SCATTER_STAYS = (
     "How those images varied around their class's mean stays in the scatter that all classes share. "
     "Forgetting the images themselves removes that too, until the model is purged."
 )
 _HISTORY_STAYS = "The model's history still holds what it forgot. `boostcl forget MODEL --purge` deletes that."
-_PURGED = (
-    "Its history is deleted; copies and exports are not. It no longer knows the images of a class that was forgotten "
-    "by name, so their scatter would count twice if they were learned again."
-)
+_PURGED = "Its history is deleted; copies and exports are not."
+_SCATTER_UNKNOWN = "It no longer knows the images of forgotten classes, whose scatter counts twice if they return."
 
 
 def info(arguments: argparse.Namespace) -> None:
@@ -65,7 +64,10 @@ def forget(arguments: argparse.Namespace) -> None:
         lines.append(f"Forgot {counted(result['images'], 'image')}{gone}.")
     if arguments.classes:
         lines.append(_SCATTER_STAYS)
-    _print_result(arguments, result, arguments.model, *lines, _PURGED if arguments.purge else _HISTORY_STAYS)
+    lines.append(_PURGED if arguments.purge else _HISTORY_STAYS)
+    if arguments.purge and Store(arguments.model).record().remains:
+        lines.append(_SCATTER_UNKNOWN)
+    _print_result(arguments, result, arguments.model, *lines)
 
 
 def merge(arguments: argparse.Namespace) -> None:

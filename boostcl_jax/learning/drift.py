@@ -3,10 +3,14 @@
 A head learns how the old classes have moved from the new images alone. What it gets wrong grows with the move, and
 falls with the number of classes that show it. So a task of few classes, or of images that differ little, may keep only
 a share of the change that it has trained. Without that, digits and clothes score up to 7 points below `lda`.
+
+Those errors also add up from task to task, most of all in the oldest classes. So all moves together have a budget, of
+a few of the task's own largest. Once small tasks have spent it, only a task of more classes moves the features again.
 """
 
 import numpy as np
 
+from boostcl_jax.heads.drift.head import DriftState
 from boostcl_jax.heads.drift.step import effective_classes, measure_drift
 from boostcl_jax.heads.protocol import Earlier
 from boostcl_jax.learning.method import Stage
@@ -16,10 +20,16 @@ from boostcl_jax.training.stage import TaskData
 
 DRIFT_IMAGES = 2000  # the most that are also encoded before a change, to show a head how the features have drifted
 TRIAL_IMAGES = 100  # the most of those that are encoded after the whole change, to measure it
+FULL_MOVES = 4  # the budget: the squares of all moves since a class was learned add up to this many of the largest
 
 
-def limit_drift(stage: Stage, old: PyTree, new: PyTree, task: TaskData, context: Context) -> tuple[PyTree, Earlier]:
-    """Returns the adapter's state as far from `old` towards `new` as the stage allows, and features under `old`."""
+def limit_drift(
+    stage: Stage, old: PyTree, new: PyTree, head: PyTree, task: TaskData, context: Context
+) -> tuple[PyTree, Earlier]:
+    """Returns the adapter's state as far from `old` towards `new` as the stage allows, and features under `old`.
+
+    `head` is the state of the stage's head, which knows how far its classes have been carried.
+    """
 
     def encode(state: PyTree, rows: np.ndarray) -> np.ndarray:
         queries = None if task.queries is None else task.queries[rows]
@@ -32,7 +42,9 @@ def limit_drift(stage: Stage, old: PyTree, new: PyTree, task: TaskData, context:
         changes = encode(new, rows[:TRIAL_IMAGES]) - before[:TRIAL_IMAGES]
         measured = measure_drift(changes, before, labels, stage.encoder.backbone.dim)
         found = float(context.hosts.broadcast(np.float32(measured)))  # so that all hosts decide alike
-        allowed = stage.max_drift * np.sqrt(effective_classes(labels))
+        largest = stage.max_drift * np.sqrt(effective_classes(labels))
+        spent = float(head.memory.blur.max(initial=0)) if isinstance(head, DriftState) else 0.0
+        allowed = min(largest, np.sqrt(max(FULL_MOVES * largest**2 - spent, 0)))
         if found > allowed:
             new = stage.encoder.adapter.between(old, new, allowed / found)
     return new, Earlier(rows, before)

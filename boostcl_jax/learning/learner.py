@@ -92,7 +92,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
             adapted = not _equal_trees(learned.adapter, adapter)
             trained |= len(np.unique(task.data.labels)) > 1 and (adapted or isinstance(stage.head, TrainedHead))
             if known and stage.follows and adapted:
-                adapter, earlier = drift.limit_drift(stage, learned.adapter, adapter, task, context)
+                adapter, earlier = drift.limit_drift(stage, learned.adapter, adapter, learned.head, task, context)
             stages[name] = learned._replace(adapter=adapter, head=head)
         found = features(name)
         with context.monitor.phase("head"):

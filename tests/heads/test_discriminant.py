@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -171,3 +172,14 @@ def test_bad_features_and_another_seed_are_errors():
             HEAD.update(HEAD.init(12), features * factor, classes, {})
     with pytest.raises(UserError, match="projections"):
         dataclasses.replace(HEAD, seed=1).apply(HEAD.solve(HEAD.summed(features, labels), {}), features)
+
+
+@pytest.mark.parametrize(("samples", "classes"), [(800, 100), (8000, 1000)])
+def test_the_footprint_covers_the_peak_of_learning(samples, classes):
+    head, (features, labels) = Discriminant(width=200, kernels="blas"), blobs(samples, classes, dim=96)
+    head.update(head.init(96), features[:10], labels[:10], {})  # so that imports do not count
+    tracemalloc.start()
+    head.update(head.init(96), features, labels, {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < head.footprint(96, samples, classes).memory < 4 * peak

@@ -8,7 +8,7 @@ from boostcl_jax import UserError, config, methods
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.heads.drift.step import measure_drift
 from boostcl_jax.images.sets import ImageSet
-from boostcl_jax.learning import learner
+from boostcl_jax.learning import drift, learner
 from boostcl_jax.runtime.context import Context
 from tests import synthetic
 
@@ -43,6 +43,22 @@ def test_a_step_is_shortened_to_the_limit_and_the_trained_copy_keeps_all_of_it(b
         np.testing.assert_allclose(flat(held.params) - flat(old.params), share * whole, atol=1e-6)
         np.testing.assert_array_equal(flat(held.memory), flat(free.memory))
         assert less == pytest.approx(share * moved, rel=0.2)
+
+
+def test_small_tasks_stop_moving_the_features_when_their_budget_is_spent_and_a_larger_one_goes_on(backbone):
+    limit = 1e-3
+    overrides = synthetic.settings(backbone, one_pass__max_drift=limit)
+    method = methods.build(config.resolved(config.defaults("one-pass"), overrides))
+    state, context, adapters, spent = learner.init(method), Context(), [], []
+    for classes in [*np.arange(20).reshape(10, 2), np.arange(20, 26)]:
+        labels = np.repeat(classes, 4)
+        images = [synthetic.image(label, row, noise=150) for row, label in enumerate(labels)]
+        state, _ = learner.learn_task(method, state, ImageSet(images, labels), context)
+        adapters.append(flat(state.stages["main"].adapter.params))
+        spent.append(state.stages["main"].head.memory.blur.max(initial=0))
+    assert spent[9] == pytest.approx(drift.FULL_MOVES * 2 * limit**2, rel=0.1)
+    moves = np.linalg.norm(np.diff(adapters, axis=0), axis=1)
+    assert moves[8] < 0.05 * min(*moves[:3], moves[9])
 
 
 def test_an_adapter_moves_only_its_weights_part_of_the_way():

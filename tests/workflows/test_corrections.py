@@ -99,6 +99,7 @@ def test_it_refuses_to_subtract_what_it_never_added(model, entries, message):
 def test_a_class_is_forgotten_without_its_images_and_purged(boostcl, taught, model):
     said = boostcl("forget", model, "--class", "class-0", "class-3", "--purge").out
     assert "stays in the scatter" in said
+    assert "counts twice if they return" in said
     assert load(model).predict(pixels(some(1, 2, 4, first=70, count=1))) == ["class-1", "class-2", "class-4"]
     assert [path.name for path in model.glob("task-*")] == ["task-0003"]
     assert not any(b"class-0" in path.read_bytes() for path in model.rglob("*") if path.is_file())
