@@ -64,8 +64,9 @@ class DiscriminantClassifier(HeadClassifier):
     def forget(self, X: npt.ArrayLike, y: npt.ArrayLike) -> Self:
         """Takes samples out, as if they had never been learned. A class that is left with none goes too.
 
-        The samples must have been learned, under these labels. Only what the sums prove impossible is refused. A subtraction leaves rounding errors of about 1e-7 of the scatter, which
-        matters only after features that were hundreds of times too large.
+        The samples must have been learned, under these labels. Only what the sums prove impossible is refused.
+        A subtraction leaves rounding errors of about 1e-7 of the scatter, which matters only after features that were
+        hundreds of times too large.
 
         Raises:
             UserError: These cannot be learned samples. Nothing has changed.

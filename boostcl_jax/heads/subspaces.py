@@ -1,4 +1,4 @@
-"""Class means in the features of every task's adapter, with those that were never seen made up from others (EASE)."""
+"""Each class's mean under each task's adapter. Under a later adapter, it is estimated from similar classes (EASE)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -64,8 +64,10 @@ class SubspacePrototypes(PlainHead):
 
         probes = self.probes(labels)
         scores, parts, labels = self.apply(state, features[probes]), parts[probes], labels[probes]
-        without = np.sum(unit(parts) * unit(sums[labels] - parts), axis=2)
-        scores[np.arange(len(labels)), labels] = np.sum(self._weigh_subspaces(state)[labels] * without, axis=1)
+        # Each probe is scored against its class's mean without it.
+        left_out_cosines = np.sum(unit(parts) * unit(sums[labels] - parts), axis=2)
+        weights = self._weigh_subspaces(state)[labels]
+        scores[np.arange(len(labels)), labels] = np.sum(weights * left_out_cosines, axis=1)
         return state, HeldOut(scores, labels)
 
     def apply(self, state: SubspaceState, features: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n classes"]:

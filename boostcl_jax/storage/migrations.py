@@ -46,7 +46,6 @@ def _state_of_2(state: Arrays) -> Arrays:
     added = {}
     for head in (name.removesuffix("dropped") for name in state if name.endswith(".head.dropped")):
         added[head + "memory.blur"] = np.zeros(0, np.float32)
-        added[head + "memory.headings"] = np.zeros((0, len(state[head + "centre"])), np.float32)
     return state | added
 
 

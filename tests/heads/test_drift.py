@@ -21,7 +21,7 @@ def samples(rng, classes, each=40):
 
 
 def carry(sums, step):
-    return affine.add_noise(affine.map_sums(sums, step, [4, 4], affine.choose_ridge(step.labels)), step)
+    return affine.add_noise(affine.map_sums(sums, step, [4, 4]), step)
 
 
 def test_sums_follow_an_affine_change_of_each_tap_and_gain_the_changes_as_noise(monkeypatch):
@@ -59,20 +59,6 @@ def test_old_classes_are_known_after_a_drift_only_if_the_head_follows_it():
     rows = np.arange(0, 120, 2)
     assert accuracy(Earlier(rows, features[~old][rows])) == 1
     assert accuracy(None) < 0.7
-
-
-def test_more_samples_of_the_same_classes_make_the_map_no_bolder():
-    rng = np.random.default_rng(0)
-    (old, labels), (new, others) = samples(rng, [0, 1]), samples(rng, [2, 3], affine.INDEPENDENT_SAMPLES)
-    sums = HEAD.summed(old, labels)
-
-    def move(rows):
-        step = Step(new[rows], 2 * new[rows], others[rows], 1.0)
-        return carry(sums, step).means - sums.means - new[rows].mean(axis=0)
-
-    once, often = move(np.arange(40)), move(np.tile(np.arange(40), 10))
-    whole = sums.means - new.mean(axis=0)
-    assert np.linalg.norm(often - once) < 0.3 * np.linalg.norm(whole - once)
 
 
 def test_a_few_images_of_other_classes_hardly_count():

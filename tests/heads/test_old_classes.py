@@ -1,53 +1,15 @@
 """A class makes up for the part of its drift that other classes cannot show."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from boostcl_jax.heads.discriminant import Discriminant
 from boostcl_jax.heads.drift import DriftingDiscriminant
-from boostcl_jax.heads.drift.old_classes import extrapolate_means, update_velocities
-from boostcl_jax.heads.drift.step import Step, measure_drift
+from boostcl_jax.heads.drift.step import measure_drift
 from boostcl_jax.heads.protocol import Earlier
 from boostcl_jax.runtime.hosts import Hosts
 from tests.synthetic import blobs
-
-HEAD = Discriminant(width=0, taps=2)
-AT_REST = np.zeros((0, 2), np.float32)
-
-
-def step(labels, changes, size):
-    return Step(np.zeros_like(changes, np.float32), np.float32(changes), np.array(labels), size)
-
-
-def test_a_class_goes_on_as_it_moved_in_its_own_task_by_half_and_then_by_a_quarter():
-    own = np.array([[1.0, 0], [-1, 0]])
-    velocities = update_velocities(AT_REST, step([1, 2], own + 7, 0.4), 3)
-    for classes, share in [(3, 0.5), (5, 0.25)]:
-        sums, later = HEAD.summed(np.ones((2 * classes, 2)), np.arange(2 * classes) // 2), [classes, classes + 1]
-        half = step(later, own, 0.2)
-        moves = extrapolate_means(sums, velocities, half).means[:3] - 1
-        np.testing.assert_allclose(moves, [[0, 0], *(share * own / 2)], atol=1e-6)
-        velocities = update_velocities(velocities, half, classes + 2)
-
-
-def test_a_stray_sample_hardly_steers_its_class():
-    stray = step([0] + [1] * 50 + [2] * 50, [[1]] + [[1]] * 50 + [[-1]] * 50, 1.0)
-    velocities = update_velocities(AT_REST[:, :1], stray, 3)
-    assert velocities[0] == pytest.approx(velocities[1] / 50)
-
-
-def test_a_class_that_comes_again_is_not_moved_twice():
-    again, sums = step([0, 1], [[1, 2], [-1, 0]], 1.0), HEAD.summed(np.ones((2, 2)), np.arange(2))
-    velocities = update_velocities(AT_REST, again, 2)
-    assert velocities.all()
-    np.testing.assert_array_equal(extrapolate_means(sums, velocities, again).means, sums.means)
-    np.testing.assert_array_equal(update_velocities(velocities, again, 2), velocities)
-
-
-def test_a_step_that_moves_nothing_leaves_no_velocity():
-    assert not update_velocities(AT_REST, step([1, 2], np.zeros((2, 2)), 0.0), 3).any()
 
 
 def test_squared_drifts_add_up_and_other_hosts_get_the_leaders_state():

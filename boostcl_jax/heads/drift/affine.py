@@ -1,6 +1,7 @@
 """Maps the sums of samples that are gone into the features of a backbone that has changed.
 
-A ridge regression of each tap's change on that tap gives an affine map, which means and covariances follow exactly:
+A ridge regression of the change of each tap (one layer's features) on that tap gives an affine map, which means and
+covariances follow exactly:
 
     z -> z M + b        m -> m M + b        S -> M' S M
 """
@@ -10,39 +11,32 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from boostcl_jax.heads.discriminant.solution import soften
 from boostcl_jax.heads.discriminant.sums import Sums
-from boostcl_jax.heads.drift.step import Step, effective_classes
+from boostcl_jax.heads.drift.step import Step
 from boostcl_jax.heads.kernels import pack, unpack
 
 RIDGE = 1.0  # the regression's lambda, in units of a sample's squared distance from the mean
-INDEPENDENT_SAMPLES = 20  # a class's samples move alike, so it is worth this many at the most
 
 
-def choose_ridge(labels: Int[np.ndarray, " n"]) -> float:
-    """Returns the regression's lambda, which grows with the size of the classes so that large ones fit no closer."""
-    return RIDGE * max(len(labels) / effective_classes(labels) / INDEPENDENT_SAMPLES, 1)
-
-
-def map_sums(sums: Sums, step: Step, sizes: Sequence[int], ridge: float) -> Sums:
-    """Returns the sums as they would be after a step that only other samples have shown.
+def map_sums(sums: Sums, step: Step, sizes: Sequence[int]) -> Sums:
+    """Returns the old classes' sums under the changed backbone, by a map fitted on the new task's images.
 
     Args:
         sums: The sums before the step.
         step: What it did to the other samples.
         sizes: The widths of the consecutive parts of a vector, each of which gets a map of its own.
-        ridge: The regression's lambda.
     """
-    before, after, means = step.before, step.after, sums.means
+    before, after, means = step.before, step.after, sums.means  # a new array
     lower = unpack(sums.scatter, before.shape[1])
     scatter = lower + np.tril(lower, -1).T
     spread = lower.diagonal() + sums.counts @ np.square(means - before.mean(axis=0))
     deviations = np.sqrt(np.maximum(spread + len(before) * before.var(axis=0), 0)).astype(np.float32)
     for start, end in itertools.pairwise(np.cumsum([0, *sizes])):
         part = slice(start, end)
-        matrix, offset = _fit_map(before[:, part], after[:, part], soften(deviations[part]), ridge)
+        matrix, offset = _fit_map(before[:, part], after[:, part], soften(deviations[part]))
         means[:, part] = means[:, part] @ matrix + offset
         scatter[:, part] = scatter[:, part] @ matrix
         scatter[part] = matrix.T @ scatter[part]
@@ -64,14 +58,13 @@ def _fit_map(
     before: Float[np.ndarray, "n size"],
     after: Float[np.ndarray, "n size"],
     units: Float[np.ndarray, " size"],
-    ridge: float,
 ) -> tuple[Float[np.ndarray, "size size"], Float[np.ndarray, " size"]]:
     """M and b, shrunk towards a plain shift, with each coordinate measured in its unit."""
     units = np.where(units > 0, units, 1)
     centre, change = before.mean(axis=0), after - before
     inputs = (before - centre) / units
     gram = inputs.T @ inputs
-    gram[np.diag_indices_from(gram)] += ridge * np.trace(gram) / len(inputs) + 1e-12
+    gram[np.diag_indices_from(gram)] += RIDGE * np.trace(gram) / len(inputs) + 1e-12
     slopes = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), inputs.T @ (change - change.mean(axis=0)))
     slopes /= units[:, None]
     return np.eye(len(units), dtype=slopes.dtype) + slopes, change.mean(axis=0) - centre @ slopes

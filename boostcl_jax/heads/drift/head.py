@@ -22,10 +22,9 @@ from boostcl_jax.runtime.context import Ledger
 
 
 class DriftMemory(NamedTuple):
-    """What `old_classes` keeps of each class. The fields' names are those in stored models."""
+    """What only further learning needs. The fields' names are those in stored models."""
 
-    blur: Float[np.ndarray, " rows"]  # its squared drift
-    headings: Float[np.ndarray, "rows width"]  # its velocity
+    blur: Float[np.ndarray, " rows"]  # each class's squared drift
     signatures: Signatures = Signatures()  # the discriminant's own memory
 
 
@@ -62,9 +61,7 @@ class DriftingDiscriminant(FollowingHead, DoubtingHead, TraceableHead):
     other_weights: tuple[float, ...] = ()
 
     def init(self, dim: int) -> DriftState:
-        state = self.lda.init(dim)
-        memory = DriftMemory(np.zeros(0, np.float32), np.zeros((0, len(state.centre)), np.float32))
-        return DriftState(*state[:-1], memory)
+        return DriftState(*self.lda.init(dim)[:-1], DriftMemory(np.zeros(0, np.float32)))
 
     def follow(
         self,
@@ -77,25 +74,22 @@ class DriftingDiscriminant(FollowingHead, DoubtingHead, TraceableHead):
         lda, known, counts = self.lda, len(state.counts), add_counts(state.counts, labels)
         lda.check_projection(state.lda)
         step = self._observe_step(earlier, features, labels) if earlier else None
-        squared_drift, velocities, _ = state.memory
+        squared_drift = state.memory.blur
         if step:
-            velocities = old_classes.update_velocities(velocities, step, max(known, int(step.labels.max()) + 1))
-            squared_drift = padded(padded(squared_drift, known) + step.size**2, len(velocities))
+            squared_drift = padded(padded(squared_drift, known) + step.size**2, len(counts))
         squared_drift = old_classes.dilute_drift(squared_drift, state.counts, counts)
 
         if lda.hosts.leads:
             sums = lda.recall(state.lda, ledger)
             if step:
                 sizes = [part.size for part in lda.parts(len(state.centre))]
-                sums = affine.map_sums(sums, step, sizes, affine.choose_ridge(step.labels))
-                sums = affine.add_noise(sums, step)
-                sums = old_classes.extrapolate_means(sums, state.memory.headings, step)
+                sums = affine.add_noise(affine.map_sums(sums, step, sizes), step)
             sums = lda.add(sums, lda.summed(features, labels))
             gains = old_classes.score_gains(squared_drift, len(counts))
             solved, held_out = lda.finish_update(sums, self.choose_directions(sums), features, labels, ledger, gains)
         else:
             solved, held_out = lda.receive_update(state.lda, labels)
-        return DriftState(*solved[:-1], DriftMemory(squared_drift, velocities, solved.memory)), held_out
+        return DriftState(*solved[:-1], DriftMemory(squared_drift, solved.memory)), held_out
 
     def choose_directions(self, sums: Sums) -> Solution:
         """Returns the solution under the best weight of the last tap. A lone tap has nothing to be weighed against."""
