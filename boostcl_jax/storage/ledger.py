@@ -1,7 +1,5 @@
 """Gram matrices on disk, one folder a view, so that only the views at work or being written are in memory."""
 
-import functools
-
 from etils import epath
 
 from boostcl_jax.runtime.context import Moments
@@ -22,5 +20,7 @@ class DiskLedger:
         return None if self.previous is None else Moments(**arrays.load(self.previous / f"view-{view:02}"))
 
     def __setitem__(self, view: int, moments: Moments, /) -> None:
-        save = functools.partial(arrays.save, self.following / f"view-{view:02}", moments._asdict())
+        def save() -> None:  # a matrix that lies on a device is fetched only now, by the thread that writes
+            arrays.save(self.following / f"view-{view:02}", arrays.flatten(moments))
+
         self.writer.write(save, size=sum(array.nbytes for array in moments))

@@ -24,9 +24,11 @@ from boostcl_jax.diagnostics import budget
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import benchmark_scores, protocols, run_plan
 from boostcl_jax.evaluation.results import summarise, task_metrics
+from boostcl_jax.heads.ridge.resident import Residence
 from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning import learner
 from boostcl_jax.learning.prediction import Cache, Predictor
+from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.runtime.monitor import Callback, Monitor, notify_task
@@ -38,6 +40,8 @@ from boostcl_jax.workflows.steps import check_images, options
 from boostcl_jax.workflows.steps.commit_task import commit_task
 
 logger = logging.getLogger(__name__)
+
+RESIDENT_SHARE = 0.5  # of what a run leaves free on an accelerator, for Gram matrices between tasks
 
 
 def train(
@@ -105,6 +109,7 @@ def train(
             current = model.restore(store, record, current)
             logger.info("%s holds %d of %d tasks.", store.path, len(record.lessons), len(steps))
         cache: Cache = {}
+        residence = None if devices.on_cpu() else Residence(RESIDENT_SHARE * (devices.device_memory() - needs.device))
         remaining = range(len(current.record.lessons), len(steps))
         for number in remaining:
             data = join_sets([task.train for task in steps[number]])
@@ -126,6 +131,7 @@ def train(
                     test=test if settings.test.every_task or is_last else None,
                     cache=shared,
                     digests=_digest_images(current.method, benchmark, data, hosts, monitor),
+                    residence=residence,
                 )
             store.writer.write(functools.partial(_log_accuracy, monitor.heading, current.record))  # after the commit
             monitor.notify(task_metrics(current.record, test_images))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from boostcl_jax import config
 from boostcl_jax.defaults import OPERATIONAL
+from boostcl_jax.heads.ridge.resident import Residence, ResidentLedger
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.learning import learner
 from boostcl_jax.model import Model
@@ -39,6 +40,7 @@ def commit_task(
     test: Callable[[learner.State, Context], dict[str, Any]] | None = None,
     cache: WorkCache | None = None,
     digests: Sequence[bytes] = (),
+    residence: Residence | None = None,
     revision: Revision | None = None,
     summarise: Callable[[Model, learner.TaskScores], dict[str, Any]] | None = None,
 ) -> tuple[Model, dict[str, Any]]:
@@ -57,6 +59,7 @@ def commit_task(
         test: Scores the new state, for the lesson. If it raises, the model stays as it was.
         cache: Shares training and backbone passes with other runs.
         digests: Each image's digest, by which the model will know it again.
+        residence: Keeps Gram matrices on the devices for the next task.
         revision: Needed if the model has forgotten classes.
         summarise: Describes the task before it is committed, so that nothing is left to fail afterwards.
 
@@ -71,7 +74,7 @@ def commit_task(
     def open_ledger(stage: str) -> Ledger:
         ledger = store.ledger(tasks, stage)
         ledger.revised = revision.moments
-        return ledger
+        return ResidentLedger(ledger, residence, stage) if residence else ledger
 
     context = Context(store.hosts, monitor, open_ledger, progress, cache)
     seen = store.seen()
