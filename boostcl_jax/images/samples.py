@@ -68,16 +68,19 @@ def _to_levels(samples: np.ndarray, reading: Reading, bits: int, no_data: float 
         return np.zeros(values.shape, np.uint8)
     black, white = reading.range or _find_range(values[~missing], samples.dtype, bits)
     values[missing] = black
-    return np.rint((values.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8)
+    values -= black  # in place, as these images may be very large
+    values *= 255 / (white - black)
+    return np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8)
 
 
 def _find_range(values: np.ndarray, dtype: np.dtype, bits: int) -> tuple[float, float]:
     """The usual range of this type if the image uses most of it, and otherwise from its darkest to its brightest."""
+    # A border that is filled with one value, such as 0, may be too large to count as a tail.
+    inner = values[(values > values.min()) & (values < values.max())]
+    if inner.size:
+        values = _keep_near(values, inner.min(), inner.max())
     measured = values[:: len(values) // _MOST_MEASURED + 1]
-    low, high = np.percentile(measured, [_TAIL, 100 - _TAIL])
-    if high > low:
-        margin = _OUTLIER_SPANS * (high - low)
-        values = values[(values >= low - margin) & (values <= high + margin)]
+    values = _keep_near(values, *np.percentile(measured, [_TAIL, 100 - _TAIL]))
     darkest, brightest = float(values.min()), float(values.max())
     is_16_bit = dtype.kind == "u" and dtype.itemsize == 2
     black, white = min(darkest, 0), 2**bits - 1 if is_16_bit else find_usual_white(brightest, dtype.kind == "f")
@@ -87,3 +90,9 @@ def _find_range(values: np.ndarray, dtype: np.dtype, bits: int) -> tuple[float, 
     if was_8_bit or darkest == brightest or 2 * (brightest - darkest) > white - black:
         return black, white
     return darkest, brightest
+
+
+def _keep_near(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """The values that are no outliers to those from `low` to `high`."""
+    margin = _OUTLIER_SPANS * (high - low)
+    return values[(values >= low - margin) & (values <= high + margin)] if margin else values
