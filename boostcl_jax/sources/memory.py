@@ -47,6 +47,15 @@ def list_images(source: Any) -> Iterable[ImageLike]:
     return (as_image(_pick(item, "path")) for item in iterate_images(source))
 
 
+def gather_images(source: Any) -> Sequence[ImageLike]:
+    """Returns what `list_images` does, but takes one image's file too, and searches the folders in a list."""
+    is_path = isinstance(source, str | os.PathLike) and not is_table(Path(source))
+    images = [Path(source)] if is_path else list_images(source)
+    if isinstance(images, LazyImages):
+        return images
+    return [found for item in images for found in (find_images([item]) if isinstance(item, os.PathLike) else [item])]
+
+
 def list_labels(dataset: Any) -> list[Any]:
     """Returns each image's label in a dataset: its class's name wherever the dataset has names for its numbers."""
     if not _is_hugging_face(dataset):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.images.decoding import iterate_images
 from boostcl_jax.images.sets import ImageSet
 from boostcl_jax.model import Model
 from boostcl_jax.runtime.monitor import Monitor
-from boostcl_jax.sources.folders import IMAGE_EXTENSIONS, find_images
+from boostcl_jax.sources.folders import IMAGE_EXTENSIONS
+from boostcl_jax.sources.memory import gather_images, is_labelled
 from boostcl_jax.sources.names import fold_name, format_pairs, near_pairs, suggest_same, undo_spreadsheet
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.store import Store
@@ -48,8 +48,8 @@ def forget(
 
     Args:
         model: The model's folder.
-        source: A class folder or a table; or images, as files, folders of files, PIL images or arrays. Each must have
-            been learned, or nothing is done.
+        source: A class folder, a table, a DataFrame or a dataset; or images, as files, folders of files, PIL images or
+            arrays. Each must have been learned, or nothing is done.
         labels: Each image's class. Without them an image is forgotten under every class that it was learned as.
             A label that is no class of the model stands for a forgotten class, or else for the image's only one.
         classes: Instead of images, the names of classes.
@@ -104,7 +104,8 @@ def _read_images(
     source: Images, labels: Iterable[Any] | None, model: Model, same: Mapping[str, str] | None, monitor: Monitor
 ) -> CheckedImages:
     """The images to forget. Those without a label get a blank one."""
-    if labels is not None or (isinstance(source, str | os.PathLike) and not _is_unlabelled(Path(source))):
+    has_labels = not _is_unlabelled(Path(source)) if isinstance(source, str | os.PathLike) else is_labelled(source)
+    if labels is not None or has_labels:
         names, images = check_images.list_labelled(source, labels, model.classes, same, distinct=True)
         known = set(model.classes)
         for key in (fold_name, undo_spreadsheet):
@@ -114,9 +115,7 @@ def _read_images(
                     f"Nothing was forgotten. If each pair is one class, add {suggest_same(pairs)}."
                 )
     else:
-        found: list[Any] = []
-        for item in [source] if isinstance(source, str | os.PathLike) else iterate_images(source):
-            found += find_images([item]) if isinstance(item, str | os.PathLike) else [item]
+        found = gather_images(source)
         if not found:
             raise UserError("There are no images among those to forget.")
         names, images = [""], ImageSet(found, np.zeros(len(found)))

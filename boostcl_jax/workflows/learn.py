@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from boostcl_jax import config, defaults, methods
-from boostcl_jax.defaults import LEARN, LEARN_METHOD, LEARN_ONE_VIEW
+from boostcl_jax.defaults import LEARN, LEARN_METHOD, LEARN_ONE_VIEW, OWN_IMAGES
 from boostcl_jax.diagnostics import budget
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import leave_one_out
@@ -62,7 +62,8 @@ def learn(
 
     Args:
         model: The model's folder, or a gs:// path.
-        source: A class folder or a table. With `labels`, the images themselves: paths, PIL images or uint8 arrays.
+        source: A class folder, a table, a DataFrame, or a dataset of Hugging Face or PyTorch. With `labels`, the images
+            themselves: paths, PIL images or RGB arrays.
         labels: Each image's class. Labels of any type become class names as text.
         method: The method of a new model. The default is "lda".
         overrides: Config values by dotted key. Most are fixed once a model has learned.
@@ -176,7 +177,7 @@ def _resolve_settings(record: Record | None, method: str | None, overrides: Mapp
         ignored = sorted(_RIDGE_KEYS.intersection(overrides))
         if ignored and not method:
             logger.warning("%s has no effect on %s, the default method. Add --method ridge.", ignored[0], LEARN_METHOD)
-        settings = config.updated(config.defaults(method or LEARN_METHOD), LEARN)
+        settings = config.updated(config.defaults(method or LEARN_METHOD), LEARN | OWN_IMAGES)
         if methods.recipe(settings.method).fixed.get("head.views") == 1:
             config.updated(settings, LEARN_ONE_VIEW)
         return config.resolved(settings, overrides)

@@ -78,7 +78,9 @@ def test_gain_and_offset_do_not_matter(dtype, gain, offset, has_hot_pixel):
         assert_shows(read(image), expected)
 
 
-@pytest.mark.parametrize(("value", "tags"), [(290, [(42113, "s", 0, "290")]), (-9999, []), (0, []), (np.nan, []), (-3.4e38, [])])
+@pytest.mark.parametrize(
+    ("value", "tags"), [(290, [(42113, "s", 0, "290")]), (-9999, []), (0, []), (np.nan, []), (-3.4e38, [])]
+)
 def test_no_data_is_black_and_leaves_the_rest_alone(value, tags):
     values, expected = (GREY / 10 + 300).astype(np.float32), GREY.copy()
     values[12:], expected[12:] = value, 0
