@@ -31,6 +31,7 @@ nav:
   - docs/scaling.md
   - Extend the library:
       - docs/tutorial-method.md
+      - An example service: examples/serve/README.md
       - An example package: examples/own_method/README.md
       - docs/architecture.md
   - Reference:

@@ -58,7 +58,7 @@ setup(
     extras_require={
         "cuda": ["jax[cuda13]"],
         "cuda12": ["jax[cuda12]"],
-        "tpu": ["jax[tpu]", "gcsfs"],
+        "tpu": ["jax[tpu]", "gcsfs", "tensorflow-cpu", "opencv-python-headless"],
         "gcs": ["gcsfs"],
         "heic": ["pillow-heif"],
         "onnx": ONNX,

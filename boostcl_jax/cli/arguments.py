@@ -100,7 +100,8 @@ def _build_parser() -> argparse.ArgumentParser:
         help="whole classes, without their images",
     )
     forget.add_argument("--purge", action="store_true", help="delete the history too; this cannot be undone")
-    forget.add_argument("--inexact", action="store_true", help="go ahead where rounding cannot be repeated")
+    meaning = "forget images that were learned in another arithmetic; a few percent of them stays"
+    forget.add_argument("--inexact", action="store_true", help=meaning)
 
     merge = command("merge", "models", "Make the model that saw all that several models saw.", "out")
     merge.add_argument("models", nargs="+", metavar="MODEL")

@@ -36,8 +36,8 @@ _HEAD_SUITES = {
 
 
 def bench(arguments: argparse.Namespace) -> int:
-    """Runs the suites, and returns 1 if two sides gave different answers. A missed target is only reported."""
-    hosts, quiet = Hosts.of_run(), arguments.json == "-"
+    """Runs the suites, and returns 1 if our answers differ from a peer's or a variant's. Slowness is no failure."""
+    hosts, json_only = Hosts.of_run(), arguments.json == "-"
     if (arguments.config or arguments.overrides) and arguments.suite != "step":
         raise UserError("Only `boostcl bench step` takes a config.")
     if arguments.suite in ("commands", "memory", "growth") and (hosts.count > 1 or not devices.on_cpu()):
@@ -45,7 +45,7 @@ def bench(arguments: argparse.Namespace) -> int:
         raise UserError("This benchmark starts CPU processes of its own. Run it on one host, with JAX_PLATFORMS=cpu.")
     if arguments.suite == "accelerator" and hosts.count > 1:
         raise UserError("This benchmark is of one host. Start it without a launcher or --distributed.")
-    file = Path(arguments.json) if arguments.json and not quiet else None
+    file = Path(arguments.json) if arguments.json and not json_only else None
     if file and (file.is_dir() or not file.parent.is_dir()):
         raise UserError(f"--json takes a file in a folder that exists, not {file}.")
     found = devices.describe()
@@ -55,13 +55,14 @@ def bench(arguments: argparse.Namespace) -> int:
     for comparison in _run_suite(arguments, hosts):
         agreed &= all(check.passed for check in comparison.checks)
         content["results"].append(dataclasses.asdict(comparison))
+        # A result's headline figures go to the top level of the JSON.
         for key, entries in content["results"][-1].pop("headline").items():
             content.setdefault(key, {}).update(entries)
-        if hosts.leads and not quiet:
+        if hosts.leads and not json_only:
             print(_format_comparison(comparison, f"{found['count']} x {found['kind']}"), end="\n\n", flush=True)
         if hosts.leads and file:  # as they come, so that an interruption loses none
             file.write_text(json.dumps(content, indent=1) + "\n")
-    if hosts.leads and quiet:
+    if hosts.leads and json_only:
         print(json.dumps(content, indent=1))
     return 0 if agreed else 1
 

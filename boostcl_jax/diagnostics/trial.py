@@ -92,7 +92,9 @@ def _advise_on_input(encoder: Encoder, data: ImageSet, times: float) -> str:
     """What would make the input this many times as fast. That depends on where its time goes."""
     if not (encoder.renders or devices.on_cpu()):
         return "Let them crop and resize, with --config.data.pipeline=device."
-    sample = (decode(data.images[row]) for row in range(0, len(data), math.ceil(len(data) / SAMPLE)))
+    sample = (
+        decode(data.images[row], reading=encoder.reading) for row in range(0, len(data), math.ceil(len(data) / SAMPLE))
+    )
     if encoder.renders and all(max(image.size) <= encoder.backbone.image_size for image in sample):
         bound = "Images this small are prepared no faster on more cores"
         if jax.local_device_count() == 1:

@@ -27,7 +27,8 @@ class BoostedRidgeClassifier(HeadClassifier):
     """Boosted ridge regressions on random projections, learned call by call without old samples.
 
     It is the head of BoostCL (Tran et al., "Boosting Multiple Views for Pretrained-based Continual Learning"). Its
-    probabilities are calibrated on leave-one-out scores of the training samples.
+    probabilities are calibrated on leave-one-out scores of the training samples. With 96 features or more it keeps 64
+    random projections of each sample, by which it tells near copies.
 
     Example:
         ```python

@@ -1,6 +1,6 @@
 """Feature sources: which backbone pass a head reads.
 
-A source names a stage, whose encoder and adapter it uses, and says under which task an image goes through it. A head
+A source names a stage, whose encoder it uses, and says which task's prompt or expert it applies to each image. A head
 may read several, side by side. Sources that come to the same pass of an image share it.
 """
 
@@ -17,7 +17,7 @@ class FeatureSource(Protocol):
     """One pass of a stage's encoder.
 
     Attributes:
-        drifts: Whether a later task changes what it gives for an image, although the stage's own features stay.
+        drifts: Whether its features change with each task even if the stage's do not, so that none may be cached.
     """
 
     drifts: ClassVar[bool] = False

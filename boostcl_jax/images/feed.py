@@ -11,7 +11,7 @@ from PIL import Image
 from boostcl_jax.images.crop_plans import CropPlanner, measure
 from boostcl_jax.images.decoding import ImageLike, decode
 from boostcl_jax.images.loader import map_batches
-from boostcl_jax.images.reading import AUTO
+from boostcl_jax.images.reading import AUTO, Reading
 from boostcl_jax.images.rendering import Edits
 from boostcl_jax.images.views import Transform
 from boostcl_jax.runtime import devices
@@ -48,6 +48,7 @@ class Feed:
             is not one of ours.
         hosts: The hosts that train together.
         kept_share: The share of the host's memory that decoded images may fill. Any others are decoded in each epoch.
+        reading: How an image's samples become 8-bit RGB.
     """
 
     def __init__(
@@ -58,10 +59,11 @@ class Feed:
         on_device: bool,
         hosts: Hosts = ALONE,
         kept_share: float = KEPT_SHARE,
+        reading: Reading = AUTO,
     ) -> None:
         self._images, self._transforms, self._hosts = images, transforms, hosts
         planners = list(filter(None, map(CropPlanner.of, transforms)))
-        self._reading = planners[0].crop.reading if planners else AUTO
+        self._reading = reading
         if len(planners) < len(transforms):
             planners = []
         self._least_side = max((planner.crop.least_side for planner in planners), default=None)

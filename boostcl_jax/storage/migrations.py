@@ -65,12 +65,12 @@ def _state_of_3(state: Arrays) -> Arrays:
     signatures: Arrays = {"values": np.zeros((0, 64), np.float32), "labels": np.zeros(0, np.int32)}
     judge: Arrays = {"weights": matrix, "centre": vector, "scale": np.zeros((), np.float32), **familiarity}
     lda: Arrays = familiarity | {f"memory.{name}": array for name, array in signatures.items()}
-    one_pass = {f"memory.signatures.{name}": array for name, array in signatures.items()}
-    ridge: Arrays = {"surplus": np.zeros(0, np.int64)} | {f"judge.{name}": array for name, array in judge.items()}
+    signed = {f"memory.signatures.{name}": array for name, array in signatures.items()}
+    ridge: Arrays = signed | {"memory.masses": np.zeros(0)} | {f"judge.{name}": array for name, array in judge.items()}
     added: Arrays = {}
     for name in state:
         head, _, field = name.rpartition(".head.")
-        gained = {"dropped": lda | one_pass, "mean_diagonal": ridge}.get(field, {})  # by a field that tells the head
+        gained = {"dropped": lda | signed, "mean_diagonal": ridge}.get(field, {})  # by a field that tells the head
         added |= {f"{head}.head.{new}": array for new, array in gained.items()}
     return state | added
 

@@ -192,7 +192,7 @@ def prepare_descent(
         constants = constants._replace(local_positions=local.positions)
         params = params | distillation.init(rng, backbone.dim, params["head"])
         views += distillation.views(backbone.image_size, local.image_size)
-    feed = Feed(task.data.images, views, on_device=encoder.renders, hosts=context.hosts)
+    feed = Feed(task.data.images, views, on_device=encoder.renders, hosts=context.hosts, reading=encoder.reading)
     epochs = make_epochs(training, task, feed, training.layout(backbone.tokens))
     return Descent(objective, params, constants, training.optimiser, epochs)
 

@@ -16,7 +16,7 @@ from boostcl_jax.learning.tracing import TracedPrediction, encoder_weights
 from boostcl_jax.model import Model, bundle_backbones, load
 from boostcl_jax.runtime.filesystems import draft_of
 from boostcl_jax.storage import export as exports
-from boostcl_jax.storage.arrays import flatten, is_remote
+from boostcl_jax.storage.arrays import is_remote
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import older_models
 
@@ -63,16 +63,14 @@ def export(
         raise UserError(f"{out} would be a native export, which is a folder. For an ONNX file, add --format onnx.")
     store, beside = Store(model), None
     record, state = exports.read(store)
-    is_older = older_models.doubts_nothing(store, state)
-    if format == "onnx" or with_backbone or is_older:
+    if format == "onnx" or with_backbone:
         opened = load(model, backbone, first_backbone, dtype="float32")  # as reading weights needs no engine
-        if is_older:
-            opened = older_models.acquaint(store, opened)
-            state = flatten(opened.state)
         if format == "onnx":
+            opened = older_models.acquaint(store, opened) if older_models.doubts_nothing(store, state) else opened
             write_onnx(opened, Path(out).expanduser(), int8)
             return {"classes": opened.classes}
-        beside = functools.partial(bundle_backbones, opened) if with_backbone else None
+        beside = functools.partial(bundle_backbones, opened)
+    state = older_models.acquaint_arrays(store, state, backbone, first_backbone)
     exports.write(out, record, state, beside)
     return {"classes": record.classes}
 

@@ -6,10 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from boostcl_jax.errors import UserError
-from boostcl_jax.model import load
 from boostcl_jax.sources.labelled import class_name
 from boostcl_jax.sources.names import near_pairs
-from boostcl_jax.storage.arrays import flatten
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
@@ -55,9 +53,7 @@ def rename(
         before = store.latest()
         classes = [new if name == old else name for name in record.classes]
         seen = Seen({(digest, new if name == old else name): n for (digest, name), n in before.seen().items()})
-        state = before.state()
-        if older_models.doubts_nothing(store, state):
-            state = flatten(older_models.acquaint(store, load(model, backbone, dtype="float32")).state)
+        state = older_models.acquaint_arrays(store, before.state(), backbone)
         store.commit_same_sums(replace(record, classes=classes).after(Lesson("rename", 0, 0, ""), classes), state, seen)
     return {"classes": classes}
 

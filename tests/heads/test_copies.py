@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boostcl_jax import DiscriminantClassifier
+from boostcl_jax import BoostedRidgeClassifier, DiscriminantClassifier
 from boostcl_jax.heads import copies
 from boostcl_jax.heads.discriminant import Discriminant
 from boostcl_jax.heads.ridge import Ridge
@@ -47,7 +47,7 @@ def test_a_chain_of_frames_is_one_group_across_blocks(monkeypatch):
 def test_the_estimate_stays_honest_and_finds_a_wrong_label(kind, kernels):
     head = kind(width=600, kernels=kernels, **({"ridge": 3e4} if kind is Ridge else {}))
     features, labels = blobs(60, 10, DIM, spread=4)
-    state, plain = head.update(head.init(DIM), features, labels, {})
+    _, plain = head.update(head.init(DIM), features, labels, {})
     _, copied = head.update(head.init(DIM), *burst(features, labels, 6), {})
     estimates = [np.mean(found.scores.argmax(axis=1) == found.labels) for found in (plain, copied)]
     assert estimates[1] == pytest.approx(estimates[0], abs=0.12) and estimates[1] < 0.75
@@ -79,3 +79,10 @@ def test_a_tight_class_with_a_few_wrong_labels_is_no_burst():
 def test_the_two_looks_of_a_varied_class_are_no_bursts():
     features, looks = blobs(240, 8, DIM, spread=0.37)
     assert not copies.count_surplus(copies.sign(features, looks // 2), 4).any()
+
+
+def test_a_ridge_head_knows_copies_that_come_in_separate_calls():
+    (features, labels), head = burst(*blobs(60, 10, DIM, spread=2), 6), BoostedRidgeClassifier(1, 600)
+    for frame in range(6):
+        head.partial_fit(features[frame::6], labels[frame::6])
+    assert np.mean(head.predict_proba(blobs(300, 10, DIM, spread=2, seed=1)[0]).max(axis=1) >= 0.6) > 0.7

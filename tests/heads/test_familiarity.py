@@ -24,7 +24,8 @@ each_estimator = pytest.mark.parametrize("make", ESTIMATORS.values(), ids=ESTIMA
 @each_estimator
 @pytest.mark.parametrize("classes", [2, 3, 30])
 def test_foreign_samples_are_unsure_and_known_ones_sure(make, classes):
-    head = make().fit(*blobs(20 * classes, classes, DIM, spread=0.5))
+    head = make().fit(*blobs(10 * classes, classes, DIM, spread=0.5))
+    head.partial_fit(*blobs(10 * classes, classes, DIM, spread=0.5, seed=2))
     known, foreign = blobs(200, classes, DIM, spread=0.5, seed=1)[0], 3 * blobs(200, 50, DIM, first=100)[0]
     assert np.mean(head.predict_proba(known).max(axis=1) >= 0.6) >= 0.95
     assert np.mean(head.predict_proba(foreign).max(axis=1) < 0.6) >= (0.95 if classes > 2 else 0.9)

@@ -86,3 +86,12 @@ def test_a_file_of_each_kind_has_its_digest_and_can_be_forgotten(unpacked):
     forgotten = forget(model, [folder / name for name in digests])  # which names any file that it does not know
     assert (forgotten["images"], forgotten["removed"]) == (len(digests), ["any"])
     assert load(model).classes == ["class-0", "class-1"]
+
+
+def test_it_is_renamed_and_exported_without_its_backbone_too(unpacked, caplog):
+    model = unpacked("lda", RELEASE.name)
+    Path("backbone").rename("moved")
+    rename(model, "class-0", "rose")
+    export(model, "again")
+    assert "cannot yet tell images of no known class" in caplog.text
+    assert_as_released(load("again", backbone="moved").predict_proba(scenes.PROBES), "lda")

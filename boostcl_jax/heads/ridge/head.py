@@ -16,7 +16,7 @@ from boostcl_jax.heads import copies, projection, xla
 from boostcl_jax.heads.kernels import KERNELS, choose_kernels, packed_size, unpack
 from boostcl_jax.heads.protocol import DoubtingHead, Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.ridge import boosting, judge, regulariser, schedule, vote
-from boostcl_jax.heads.ridge.judge import Judge
+from boostcl_jax.heads.ridge.judge import Census, Judge
 from boostcl_jax.heads.ridge.resident import take_corner
 from boostcl_jax.heads.ridge.views import Problem
 from boostcl_jax.heads.sampling import add_counts, choose_probes, class_gains, class_weights, equalising_gains
@@ -42,7 +42,7 @@ class RidgeState(NamedTuple):
     class_mass: Float[np.ndarray, ""]  # a class's total sample weight, if samples were weighed by class; else 0
     mean_diagonal: Float[np.ndarray, ""]  # of the Gram matrices, for the floor of lambda
     checksum: Float[np.ndarray, " views"]  # of the projections
-    surplus: Int[np.ndarray, " known"] = np.zeros(0, np.int64)  # each class's samples that are near copies
+    memory: Census = Census()
     judge: Judge = Judge()
 
 
@@ -186,9 +186,9 @@ class Ridge(DoubtingHead, TraceableHead):
 
     def acquaint(self, state: RidgeState, ledger: Ledger) -> RidgeState:
         gram, cross = cast(Moments, ledger.get(0))
-        width, surplus = min(self.width, judge.WIDTH) or len(cross), padded(state.surplus, len(state.counts))
+        width = min(self.width, judge.WIDTH) or len(cross)
         corner = unpack(take_corner(gram, width), width), cross[:width]
-        found = judge.solve(*corner, state.counts, surplus, float(state.class_mass))
+        found = judge.solve(*corner, state.counts, self._recall_census(state))
         return state._replace(judge=judge.unless_failed(found))
 
     def view_scores(
@@ -233,8 +233,14 @@ class Ridge(DoubtingHead, TraceableHead):
         if not energy < np.finfo(np.float32).max:
             raise NumericalError("The features are NaN, or too large for a float32 Gram matrix.")
         total = np.asarray(state.mean_diagonal + energy)
-        surplus = padded(state.surplus, len(counts)) + copies.count_surplus(copies.sign(features, labels), len(counts))
-        return state._replace(counts=counts, class_mass=np.asarray(mass), mean_diagonal=total, surplus=surplus), weights
+        census = self._recall_census(state).add(features, labels, weights)
+        return state._replace(counts=counts, class_mass=np.asarray(mass), mean_diagonal=total, memory=census), weights
+
+    def _recall_census(self, state: RidgeState) -> Census:
+        """The state's census. An earlier release kept none, and each of its classes is taken to have come at once."""
+        if len(state.memory.masses):
+            return state.memory
+        return Census(np.full(len(state.counts), state.class_mass) if state.class_mass else state.counts.astype(float))
 
     def _solve_judge(self, state: RidgeState, problem: Problem, weights: np.ndarray, ledger: Ledger) -> Judge:
         """The judge of the ledger's sums and the task's. The leading host owns the first view, and solves."""
@@ -242,7 +248,7 @@ class Ridge(DoubtingHead, TraceableHead):
         found = judge.blank(width, problem.classes)
         if self.hosts.leads:
             corner = regulariser.accumulate_corner(problem, weights, ledger, width)
-            found = judge.solve(*corner, state.counts, state.surplus, float(state.class_mass))
+            found = judge.solve(*corner, state.counts, state.memory)
         return judge.unless_failed(self.hosts.broadcast(found))
 
     def _recall_errors(self, state: RidgeState, samples: int) -> boosting.Recent | None:

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from boostcl_jax.defaults import DISCRIMINANT_SHRINKAGE
-from boostcl_jax.heads import blas, calibration
+from boostcl_jax.heads import blas, calibration, copies
 from boostcl_jax.heads.discriminant import confidence, familiarity, solution
 from boostcl_jax.heads.discriminant.familiarity import Familiarity
 from boostcl_jax.heads.discriminant.sums import Sums
 from boostcl_jax.heads.kernels import pack, rounding_floor
-from boostcl_jax.runtime.arrays import Array
+from boostcl_jax.runtime.arrays import Array, padded
 
 WIDTH = 1024  # the most random features that it reads
 
@@ -34,6 +34,20 @@ class Judge(NamedTuple):
     familiarity: Familiarity = Familiarity()
 
 
+class Census(NamedTuple):
+    """What the judge must know of the samples behind G and C."""
+
+    masses: Float[np.ndarray, " classes"] = np.zeros(0)  # each class's total sample weight
+    signatures: copies.Signatures = copies.Signatures()
+
+    def add(
+        self, features: Float[np.ndarray, "n dim"], labels: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"]
+    ) -> "Census":
+        """Returns the census with a task's samples."""
+        added = np.bincount(labels, weights, len(self.masses))
+        return Census(padded(self.masses, len(added)) + added, self.signatures.add(copies.sign(features, labels)))
+
+
 def blank(width: int, classes: int) -> Judge:
     """Returns a judge of zeros, which has the shapes of a solved one."""
     weights, centre, scale = (np.zeros(shape, np.float32) for shape in [(width, classes), width, ()])
@@ -44,19 +58,10 @@ def solve(
     gram: Float[np.ndarray, "width width"],
     cross: Float[np.ndarray, "width classes"],
     counts: Int[np.ndarray, " classes"],
-    surplus: Int[np.ndarray, " classes"],
-    class_mass: float,
+    census: Census,
 ) -> Judge:
-    """Returns the judge of a corner of G and C. It holds NaN if they are not the sums of such classes.
-
-    Args:
-        gram: G, of which the lower triangle is read.
-        cross: C.
-        counts: Each class's samples.
-        surplus: How many of those are near copies.
-        class_mass: A class's total sample weight, or 0 if every sample weighs 1.
-    """
-    masses = np.full(len(counts), class_mass) if class_mass else counts
+    """Returns the judge of a corner of G, whose lower triangle is read, and of C. It holds NaN if there is none."""
+    masses, surplus = census.masses, copies.count_surplus(census.signatures, len(counts))
     means = cross.T.astype(np.float64) / masses[:, None]
     scatter = gram - (masses * means.T) @ means
     scatter[np.diag_indices_from(scatter)] += rounding_floor(len(gram)) * gram.diagonal()  # as the difference cancels
@@ -73,7 +78,7 @@ def solve(
 def unless_failed(judge: Judge) -> Judge:
     """Returns the judge, or an empty one if it has no solution.
 
-    That happens where samples were weighed by class and a class came in several tasks, as its total weight is not kept.
+    That can happen if an earlier release weighed the samples by class, as it did not keep the total weights.
     """
     return judge if all(np.isfinite(array).all() for array in jax.tree.leaves(judge)) else Judge()
 
