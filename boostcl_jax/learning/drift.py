@@ -4,8 +4,9 @@ A head learns how the old classes have moved from the new images alone. What it 
 falls with the number of classes that show it. So a task of few classes, or of images that differ little, may keep only
 a share of the change that it has trained. Without that, digits and clothes score up to 7 points below `lda`.
 
-Those errors also add up from task to task, most of all in the oldest classes. So all moves together have a budget, of
-a few of the task's own largest. Once small tasks have spent it, only a task of more classes moves the features again.
+Those errors also add up from task to task, most of all in the oldest classes, while the steps of an average shrink and
+gain ever less. So a step that is slight beside the moves so far is not taken at all. All moves together also have a
+budget, which stops a training that runs away. After many small tasks, only a larger change moves the features again.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ from boostcl_jax.training.stage import TaskData
 
 DRIFT_IMAGES = 2000  # the most that are also encoded before a change, to show a head how the features have drifted
 TRIAL_IMAGES = 100  # the most of those that are encoded after the whole change, to measure it
-FULL_MOVES = 4  # the budget: the squares of all moves since a class was learned add up to this many of the largest
+FULL_MOVES = 8  # the budget: the squares of all moves since a class was learned add up to this many of the largest
+SLIGHT = 0.015  # of the summed squares of those moves: a step with a smaller square is not taken
 
 
 def limit_drift(
@@ -45,6 +47,8 @@ def limit_drift(
         largest = stage.max_drift * np.sqrt(effective_classes(labels))
         spent = float(head.memory.blur.max(initial=0)) if isinstance(head, DriftState) else 0.0
         allowed = min(largest, np.sqrt(max(FULL_MOVES * largest**2 - spent, 0)))
+        if found**2 < SLIGHT * spent:
+            allowed = 0.0
         if found > allowed:
             new = stage.encoder.adapter.between(old, new, allowed / found)
     return new, Earlier(rows, before)

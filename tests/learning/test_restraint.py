@@ -45,7 +45,10 @@ def test_a_step_is_shortened_to_the_limit_and_the_trained_copy_keeps_all_of_it(b
         assert less == pytest.approx(share * moved, rel=0.2)
 
 
-def test_small_tasks_stop_moving_the_features_when_their_budget_is_spent_and_a_larger_one_goes_on(backbone):
+def test_small_tasks_stop_moving_the_features_when_their_budget_is_spent_and_a_larger_one_goes_on(
+    backbone, monkeypatch
+):
+    monkeypatch.setattr(drift, "FULL_MOVES", 4)
     limit = 1e-3
     overrides = synthetic.settings(backbone, one_pass__max_drift=limit)
     method = methods.build(config.resolved(config.defaults("one-pass"), overrides))
@@ -59,6 +62,23 @@ def test_small_tasks_stop_moving_the_features_when_their_budget_is_spent_and_a_l
     assert spent[9] == pytest.approx(drift.FULL_MOVES * 2 * limit**2, rel=0.1)
     moves = np.linalg.norm(np.diff(adapters, axis=0), axis=1)
     assert moves[8] < 0.05 * min(*moves[:3], moves[9])
+
+
+def test_a_step_that_is_slight_beside_the_earlier_ones_is_not_taken(backbone):
+    overrides = synthetic.settings(backbone, one_pass__max_drift=1000.0)
+    method = methods.build(config.resolved(config.defaults("one-pass"), overrides))
+
+    def learn(state, classes, context):
+        labels = np.repeat(classes, 4)
+        images = [synthetic.image(label, row, noise=150) for row, label in enumerate(labels)]
+        return learner.learn_task(method, state, ImageSet(images, labels), context)[0]
+
+    for spent, moves in [(0, True), (1e4, False)]:
+        first = learn(learner.init(method), [0, 1], context := Context())
+        main = first.stages["main"]
+        head = main.head._replace(memory=main.head.memory._replace(blur=np.full(2, spent, np.float32)))
+        second = learn(first._replace(stages={"main": main._replace(head=head)}), [2, 3], context)
+        assert (flat(second.stages["main"].adapter.params) != flat(main.adapter.params)).any() == moves
 
 
 def test_an_adapter_moves_only_its_weights_part_of_the_way():
