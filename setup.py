@@ -17,7 +17,13 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["boostcl_jax*"]), "boostcl_jax.configs"],
     package_dir={"boostcl_jax": "boostcl_jax", "boostcl_jax.configs": "configs"},
-    package_data={"boostcl_jax": ["py.typed", "report/published.toml"]},
+    package_data={
+        "boostcl_jax": [
+            "py.typed",
+            "report/published.toml",
+            *(f"labelling/review.{kind}" for kind in ("html", "css", "js")),
+        ]
+    },
     entry_points={"console_scripts": ["boostcl = boostcl_jax.cli.main:run"]},
     install_requires=[
         "absl-py",
@@ -79,6 +85,7 @@ setup(
             "mypy",
             "openpyxl",
             "pillow-heif",
+            "playwright",
             "pytest",
             "pytest-xdist",
             "ruff",
