@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from boostcl_jax.errors import DamagedModel, NumericalError, UserError
     from boostcl_jax.estimator import BoostedRidgeClassifier, DiscriminantClassifier
     from boostcl_jax.model import Model, load
+    from boostcl_jax.workflows.compare import compare
     from boostcl_jax.workflows.doctor import doctor
     from boostcl_jax.workflows.evaluate import evaluate
     from boostcl_jax.workflows.export import export
@@ -17,15 +18,20 @@ if TYPE_CHECKING:
     from boostcl_jax.workflows.merge import merge
     from boostcl_jax.workflows.rename import rename
     from boostcl_jax.workflows.rollback import rollback
+    from boostcl_jax.workflows.suggest import suggest
     from boostcl_jax.workflows.train import train
 
 __version__ = "0.2.0"
 __all__ = [
     "BoostedRidgeClassifier", "DamagedModel", "DiscriminantClassifier", "Model", "NumericalError", "UserError",
-    "doctor", "embed", "evaluate", "export", "forget", "info", "learn", "load", "merge", "rename", "rollback", "train",
+    "compare", "doctor", "embed", "evaluate", "export", "forget", "info", "learn", "load", "merge", "rename",
+    "rollback", "suggest", "train",
 ]  # fmt: skip
 
-_WORKFLOWS = ("doctor", "evaluate", "export", "forget", "info", "learn", "merge", "rename", "rollback", "train")
+_WORKFLOWS = (
+    "compare", "doctor", "evaluate", "export", "forget", "info", "learn", "merge", "rename", "rollback", "suggest",
+    "train",
+)  # fmt: skip
 _HOMES = {
     "embedding": ("embed",),
     "errors": ("DamagedModel", "NumericalError", "UserError"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import hypothesis
 import jax
 import pytest
+from huggingface_hub.constants import HF_HOME
 
 from boostcl_jax.cli.main import main
 from tests import bucket as stand_in
@@ -36,6 +37,15 @@ def pytest_runtest_makereport(item, call):
     if cause and item.get_closest_marker("real_weights") and re.search(OFFLINE, str(cause)):
         report.outcome, report.longrepr = "skipped", (*item.location[:2], NO_WEIGHTS)
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_caches(tmp_path_factory):
+    """No test, nor a child of one, reads or purges the user's cached features. Hugging Face's weights stay shared."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("caches")))
+        yield
 
 
 @pytest.fixture(scope="session")

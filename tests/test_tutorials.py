@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from boostcl_jax import methods
+from boostcl_jax import defaults, methods
 from boostcl_jax.backbones.backbone import load_backbone
+from boostcl_jax.labelling import herding
 from boostcl_jax.methods import builder
 from boostcl_jax.report import gallery
 from tests import synthetic
@@ -30,17 +31,33 @@ def follow(boostcl, backbone, tmp_path, monkeypatch):
             if language == "python":
                 exec(code, vars(page))
             else:
-                said += "".join(boostcl(*shlex.split(line)[1:]).out for line in code.splitlines())
+                said += "".join(map(run_command, code.splitlines()))
         return page, said
+
+    def run_command(line):
+        command, _, file = line.partition(" > ")
+        said = boostcl(*shlex.split(command)[1:]).out
+        if file:
+            Path(file).write_text(said)
+        return said
 
     return run
 
 
-def test_keep_a_classifier(follow):
+def test_from_a_pile_to_a_classifier(follow, tmp_path, monkeypatch):
+    monkeypatch.setitem(defaults.LDA, "head.width", 96)
+    monkeypatch.setattr(herding, "NEAR", 0)  # the tiny backbone makes a class's images nearly alike
+    classes, root = {"Lime": 0, "Lemon": 1, "Kiwi": 2}, tmp_path / "GroceryStoreDataset" / "dataset"
+    synthetic.write_classes(root / "train" / "Fruit", classes, 110)
+    synthetic.write_classes(root / "test" / "Fruit", classes, 5, first=1000)
+    for file in list(root.rglob("*.png")):
+        file.rename(file.with_suffix(".jpg"))
+    (tmp_path / "photos").symlink_to(root / "train")
     page, said = follow("tutorial-classifier.md")
-    assert (page.suspect["label"], page.suspect["likely"]) == ("three", "seven")
-    assert page.model.classes == ["seven", "three", "zero", "four"]
-    assert said.count('.png","seven"') >= 7
+    assert sorted(page.model.classes) == sorted(classes)
+    assert "Accuracy 100.0% on 15 images" in said
+    assert len((tmp_path / "files.csv").read_text().splitlines()) == 1 + 300
+    assert "boostcl learn my-model files.csv --method" in said
 
 
 def test_write_a_method(follow, monkeypatch):

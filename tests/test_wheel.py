@@ -12,12 +12,13 @@ from tests import synthetic
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
 import json, sys
-from boostcl_jax import config, learn, load, train
+from boostcl_jax import config, learn, load, suggest, train
 from boostcl_jax.testing import synthetic
 
 overrides = json.loads(sys.argv[1])
 results = train("digits:my-method", overrides=overrides | {"data.max_per_class": 10, "data.num_tasks": 2})
 learn("model", [synthetic.image(label, 0) for label in (0, 1)], ["a", "b"], overrides=overrides)
+suggest("model", "images", out="review.html")
 print(config.shipped()["digits"], results["faa"], *load("model").predict([synthetic.image(1, 1)]), sep="\\n")
 """
 
@@ -29,7 +30,9 @@ def test_installed_wheels_train_a_plugins_method_on_a_shipped_config_and_learn_f
     install = ["install", "--no-deps", "--no-build-isolation", "--no-compile", "--no-index", "--target", installed]
     subprocess.run([sys.executable, "-m", "pip", *install, source, source / "examples" / "own_method"], check=True)
     environment = os.environ | {"PYTHONPATH": str(installed)}
+    synthetic.write_classes(tmp_path / "images", [2], 1)
     words = [sys.executable, "-c", PROGRAM, json.dumps(synthetic.settings(backbone))]
     config, faa, answer = subprocess.check_output(words, cwd=tmp_path, env=environment, text=True).splitlines()
     assert config == str(installed / "boostcl_jax" / "configs" / "digits.py")
     assert (float(faa) > 25, answer) == (True, "b")  # chance is 10
+    assert "buildPage()" in (tmp_path / "review.html").read_text(encoding="utf-8")

@@ -10,6 +10,7 @@ from boostcl_jax.cli.overrides import PREFIX, split_overrides
 from boostcl_jax.errors import UserError
 
 _CONFIG_HELP = "Any config key can be set with --config.KEY=VALUE, such as --config.head.width=4000."
+_CONFIGURABLE = ("train", "learn", "suggest", "compare", "doctor", "bench")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +25,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if undashed := [word for word in unknown if "=" in word and not word.startswith("--")]:
         setting = undashed[0].lstrip("-").removeprefix("config.")
         raise UserError(f"{undashed[0]} is not a flag. Write --config.{setting}.")
-    if unknown or (overrides and arguments.command not in ("train", "learn", "doctor", "bench")):
+    if unknown or (overrides and arguments.command not in _CONFIGURABLE):
         extra = unknown or [PREFIX + key for key in overrides]
         raise UserError(
             f"`{arguments.command}` does not take {' '.join(extra)}. See `boostcl {arguments.command} --help`."
@@ -75,15 +76,29 @@ def _build_parser() -> argparse.ArgumentParser:
     learn.add_argument("--force", action="store_true", help="count again the images that were learned before")
     learn.add_argument("--check", metavar="SOURCE", help="score the model on these images, before and after")
     learn.add_argument("--max-drop", type=float, metavar="POINTS", help="keep no model whose known classes lose more")
+    learn.add_argument("--relabel", action="store_true", help="forget an image under any other class as it is learned")
+    learn.add_argument("--suspects", metavar="FILE", help="review the labels that look wrong in an .html or a .csv")
+
+    summary = "Name the images that are most worth labelling next. MODEL need not exist yet."
+    suggest = command("suggest", "suggest", summary, "model", epilog=_CONFIG_HELP)
+    suggest.add_argument("--count", type=_parse_count, default=50, metavar="N", help="how many (default: 50)")
+    suggest.add_argument("--out", metavar="FILE", help="an .html page to label them in, or a .csv table")
+
+    summary = "Try methods and backbones on a SOURCE, and recommend one."
+    compare = command("compare", "compare", summary, epilog=_CONFIG_HELP)
+    compare.add_argument(
+        "--methods", nargs="+", default=argparse.SUPPRESS, metavar="METHOD", help="default: lda one-pass"
+    )
+    compare.add_argument("--backbones", nargs="+", default=[], metavar="NAME", help="default: that of learn")
 
     predict = command("predict", "predict", "Name the class of each image.", "model")
-    predict.add_argument("paths", nargs="+", metavar="PATH", help="image files, folders to search, or tables")
     predict.add_argument("--format", choices=("csv", "jsonl"), default="csv")
     predict.add_argument("--top", type=_parse_count, default=1, metavar="K", help="the K likeliest classes")
     predict.add_argument("--batch-size", type=_parse_count, default=256, metavar="N", help="images between outputs")
 
     evaluate = command("evaluate", "evaluate", "Test a model on a SOURCE.", "model")
     evaluate.add_argument("--plot", metavar="FILE", help="draw the confusion matrix to a .png, .svg or .pdf")
+    evaluate.add_argument("--errors", metavar="FILE", help="review the wrong images in an .html or a .csv")
 
     rename = command("rename", "models", "Give a class another name.", "model", "old", "new")
     rename.add_argument("--join", action="store_true", help="NEW is a class already: make the two one")
@@ -99,7 +114,7 @@ def _build_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="whole classes, without their images",
     )
-    forget.add_argument("--purge", action="store_true", help="delete the history too; this cannot be undone")
+    forget.add_argument("--purge", action="store_true", help="delete the history and cached features too, for good")
     meaning = "forget images that were learned in another arithmetic; a few percent of them stays"
     forget.add_argument("--inexact", action="store_true", help=meaning)
 
@@ -108,6 +123,7 @@ def _build_parser() -> argparse.ArgumentParser:
     merge.add_argument("--shared", metavar="SOURCE", help="the images that several of them have learned")
 
     info = command("info", "models", "Describe and check a model or an export.", "model")
+    info.add_argument("--files", action="store_true", help="print its images as a table that learn reads")
     command("rollback", "models", "Undo the last learn, rename, forget or merge.", "model")
     export = command("export", "models", "Write only what prediction needs.", "model", "out")
     export.add_argument("--format", choices=("native", "onnx"), default="native", help="onnx runs without this library")
@@ -116,7 +132,9 @@ def _build_parser() -> argparse.ArgumentParser:
     bench = command("bench", "bench", "Time the head, the backbone and the input against peers, or the commands.")
     _add_bench_flags(bench)
 
-    for sub in (learn, evaluate):
+    for sub in (predict, suggest):
+        sub.add_argument("paths", nargs="+", metavar="PATH", help="image files, folders to search, or tables")
+    for sub in (learn, evaluate, compare):
         sub.add_argument("source", metavar="SOURCE")
         sub.add_argument("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
     for sub in (learn, evaluate, forget, merge):
@@ -124,7 +142,7 @@ def _build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--same", type=_parse_pair, action="append", default=[], metavar="NAME=CLASS", help=meaning)
     for sub in (learn, evaluate, merge):
         sub.add_argument("--distinct", action="store_true", help="take alike or compound names as classes of their own")
-    for sub in (learn, evaluate, info, rename, forget, merge, doctor):
+    for sub in (learn, evaluate, info, rename, forget, merge, doctor, suggest, compare):
         sub.add_argument("--json", action="store_true", help="print JSON")
     for sub in (predict, evaluate, export, rename, forget, merge):
         sub.add_argument("--backbone", metavar="PATH", help="where the backbone's weights are, if they have moved")

@@ -40,13 +40,15 @@ def _format_suspects(summary: dict[str, Any]) -> str:
         return ""
     rows = [[one["path"], one["label"], f"{one['likely']} ({one['confidence']:.0%})"] for one in shown]
     hidden = len(summary["suspects"]) - len(shown)
-    more = f"\n... and {hidden} less doubtful, which --json lists." if hidden else ""
+    more = f"\n... and {hidden} less doubtful, which --suspects FILE shows." if hidden else ""
     return table(rows, ["check these images", "labelled", "looks like"]) + more
 
 
 def _format_totals(summary: dict[str, Any], name: str) -> str:
     added = f"Added {counted(len(summary['added']), 'class')} from {counted(summary['images'], 'image')}."
     lines = [f"{added} {state_classes(name, summary['classes'])}"]
+    if summary["relabelled"]:
+        lines.append(f"Moved {counted(summary['relabelled'], 'image')} out of another class.")
     if summary["repeats"]:
         lines.append(f"Left out {counted(summary['repeats'], 'repeated image')}: each counts once.")
     if groups := summary["near_copies"]["groups"]:

@@ -1,6 +1,7 @@
 """The commands that look after a stored model: `info`, `export`, `rename`, `forget`, `merge` and `rollback`."""
 
 import argparse
+import sys
 import textwrap
 from typing import Any
 
@@ -16,15 +17,23 @@ _SCATTER_STAYS = (
     "Forgetting the images themselves removes that too, until the model is purged."
 )
 _HISTORY_STAYS = "The model's history still holds what it forgot. `boostcl forget MODEL --purge` deletes that."
-_PURGED = "Its history is deleted; copies and exports are not."
+_NO_PATHS = "A model has no paths for what it learned from memory, through `train`, or with release 0.2 or earlier."
+_PURGED = "Its history and the cache of features are deleted; copies and exports are not."
 _SCATTER_UNKNOWN = "It no longer knows the images of forgotten classes, whose scatter counts twice if they return."
 
 
 def info(arguments: argparse.Namespace) -> None:
-    """Prints a model's classes and history."""
-    facts = boostcl_jax.info(arguments.model)
+    """Prints a model's classes and history, or its images."""
+    facts = call_with(arguments, boostcl_jax.info)
     if arguments.json:
         print(as_json(facts))
+        return
+    if arguments.files:
+        from boostcl_jax.labelling.review import write_table  # which the rest of `info` need not wait for
+
+        write_table(sys.stdout, facts["files"], ["path", "label"])
+        if facts["unlisted"]:
+            print(f"The table lacks {counted(facts['unlisted'], 'image')}. {_NO_PATHS}", file=sys.stderr)
         return
     backbone = facts["backbone"]
     rows = [

@@ -43,8 +43,9 @@ class RegressionCheck:
         context: Context,
     ) -> None:
         truth, known = label_numbers(names, classes)[data.labels], len(model.classes)
+        places = label_numbers(model.classes, classes)  # which move if relabelling empties a class
         self.data = ImageSet(data.images, truth).subset(truth >= 0)
-        self.old = self.data.labels < known  # the images of classes that were known before the task
+        self.old = np.isin(self.data.labels, places)  # the images of classes that were known before the task
         if not len(self.data) or (known and max_drop is not None and not self.old.any()):
             raise UserError(
                 f"The model knows none of the classes of --check, such as {names[0]!r}, so they cannot show what it "
@@ -53,11 +54,13 @@ class RegressionCheck:
         self.method, self.classes, self.max_drop = model.method, classes, max_drop
         self.outcome: dict[str, Any] = {}
         self._cache: Cache = {}
-        self._before = self._mark_correct(model.state, context) if known else np.zeros(len(self.data), bool)
+        before = places[self._guess(model.state, context)] if known else -1
+        self._before = self.data.labels == before
 
     def __call__(self, state: State, context: Context) -> dict[str, Any]:
         """Returns the scores for the model's history, or raises a `UserError` if the known classes lose too much."""
-        right, truth = {"before": self._before, "after": self._mark_correct(state, context)}, self.data.labels
+        truth = self.data.labels
+        right = {"before": self._before, "after": self._guess(state, context) == truth}
 
         def accuracies(rows: np.ndarray) -> dict[str, Any]:
             return {when: 100 * float(flags[rows].mean()) if rows.any() else None for when, flags in right.items()}
@@ -76,9 +79,9 @@ class RegressionCheck:
             )
         return {"check": found}
 
-    def _mark_correct(self, state: State, context: Context) -> np.ndarray:
+    def _guess(self, state: State, context: Context) -> np.ndarray:
         scores = Predictor(self.method, state)(self.data.images, context, self._cache).decision.scores
-        return scores.argmax(axis=1) == self.data.labels
+        return scores.argmax(axis=1)
 
 
 def describe_losses(losers: Sequence[dict[str, Any]]) -> str:

@@ -57,7 +57,9 @@ def init(method: Method) -> State:
     return State(stages, np.zeros(0, np.int32), np.ones(()))
 
 
-def learn_task(method: Method, state: State, data: ImageSet, context: Context) -> tuple[State, TaskScores]:
+def learn_task(
+    method: Method, state: State, data: ImageSet, context: Context, frozen: Float[np.ndarray, "n dim"] | None = None
+) -> tuple[State, TaskScores]:
     """Learns from `data` alone: each stage in turn trains its adapter, and then its head learns the features.
 
     The new classes make one task with one prompt. More images of a known class go under that class's own.
@@ -67,6 +69,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
         state: What it has learned so far.
         data: The images. New labels follow on from the known ones, which may appear again.
         context: Where it happens.
+        frozen: The images' features, if they are at hand and the main encoder has no adapter to change them.
 
     Returns:
         The new state, and what the task says of it.
@@ -74,7 +77,7 @@ def learn_task(method: Method, state: State, data: ImageSet, context: Context) -
     known, classes = len(state.owners), max(len(state.owners), int(data.labels.max()) + 1)
     owners = np.append(state.owners, np.full(classes - known, state.owners.max(initial=-1) + 1, np.int32))
     stages, estimates, threshold = dict(state.stages), dict[str, HeldOut](), state.threshold
-    features = _TaskFeatures(method.for_learning(), stages, data, owners, context)
+    features = _TaskFeatures(method.for_learning(), stages, data, owners, context, frozen)
     queries = features("query") if method.query else None
     trained = False
 
@@ -137,10 +140,18 @@ class _TaskFeatures:
     """The features of a task's images, by the name of the head that reads them. No pass is made twice."""
 
     def __init__(
-        self, method: Method, stages: dict[str, StageState], data: ImageSet, owners: np.ndarray, context: Context
+        self,
+        method: Method,
+        stages: dict[str, StageState],
+        data: ImageSet,
+        owners: np.ndarray,
+        context: Context,
+        frozen: np.ndarray | None,
     ) -> None:
         self.method, self.stages, self.data, self.owners, self.context = method, stages, data, owners, context
         self._cache = dict[tuple[str, bytes], np.ndarray]()
+        if frozen is not None:
+            self._cache["main", owners[data.labels].tobytes()] = frozen
 
     def __call__(self, name: str) -> Float[np.ndarray, "n dim"]:
         own, sources = self.owners[self.data.labels], self.method.sources(name, int(self.owners.max()) + 1)

@@ -1,6 +1,7 @@
 """One generation of a model: the folder that holds all of it after one step of its history. It never changes."""
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +17,9 @@ DIGEST_BYTES = 16
 
 Seen = Counter[tuple[bytes, str]]
 """How often a model has learned each image under each class name. An image is known by the digest of its pixels."""
+
+Files = dict[bytes, str]
+"""The absolute path from which each image was learned, by its digest. An image from memory has none."""
 
 
 class ForgottenClass(NamedTuple):
@@ -51,6 +55,12 @@ class Generation:
         names = [self.record.classes[label] for label in notes["labels"]]
         return Seen(zip(map(bytes, notes["digests"]), names, strict=True))
 
+    def files(self) -> Files:
+        """Returns where its images came from. Formats before 4 did not note that."""
+        notes = self.image_notes()
+        paths = os.fsdecode(notes["paths"].tobytes()).split("\0")
+        return {bytes(digest): path for digest, path in zip(notes["digests"], paths, strict=False) if path}
+
     def forgotten(self) -> list[ForgottenClass]:
         """Returns the classes that were forgotten without their images, and have not been purged."""
         notes = self.image_notes()
@@ -75,15 +85,21 @@ class Generation:
 
 
 def write(
-    path: epath.Path, record: Record, state: arrays.Arrays, seen: Seen, forgotten: Sequence[ForgottenClass]
+    path: epath.Path,
+    record: Record,
+    state: arrays.Arrays,
+    seen: Seen,
+    forgotten: Sequence[ForgottenClass],
+    files: Files,
 ) -> None:
-    """Completes a generation whose ledgers have been written."""
+    """Completes a generation whose ledgers have been written. Of the `files`, it keeps those that are `seen`."""
     path.mkdir(parents=True, exist_ok=True)
     columns = {name: label for label, name in enumerate(record.classes)}
     learned = [(digest, columns[name]) for digest, name in sorted(seen.elements())]
     left = [(digest, label) for label, one in enumerate(forgotten) for digest in sorted(one.digests.elements())]
     notes = _tabulate(learned) | {f"forgotten_{name}": array for name, array in _tabulate(left).items()}
     notes["forgotten_totals"] = np.array([one.total for one in forgotten])
+    notes["paths"] = np.frombuffer(os.fsencode("\0".join(files.get(digest, "") for digest, _ in learned)), np.uint8)
     arrays.save(path / "state", state, checkpoint=True)
     arrays.save(path / "images", notes)
     arrays.write_json(path / "record.json", record.to_json())

@@ -76,8 +76,9 @@ def _state_of_3(state: Arrays) -> Arrays:
 
 
 def _images_of_3(notes: Arrays) -> Arrays:
-    """Nothing was noted of a forgotten class."""
-    return notes | {f"forgotten_{name}": np.zeros(0) for name in ("digests", "labels", "totals")}
+    """Nothing was noted of a forgotten class, nor of where an image came from."""
+    forgotten = {f"forgotten_{name}": np.zeros(0) for name in ("digests", "labels", "totals")}
+    return notes | forgotten | {"paths": np.zeros(0, np.uint8)}
 
 
 STEPS = {

@@ -20,7 +20,7 @@ from etils import epath
 from boostcl_jax.errors import DamagedModel, UserError
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 from boostcl_jax.storage import array_files, arrays, buckets, generation, writer
-from boostcl_jax.storage.generation import ForgottenClass, Generation, Seen
+from boostcl_jax.storage.generation import Files, ForgottenClass, Generation, Seen
 from boostcl_jax.storage.ledger import DiskLedger
 from boostcl_jax.storage.progress import DiskProgress
 from boostcl_jax.storage.record import FORMAT_VERSION, Lesson, Record, check_version
@@ -183,6 +183,7 @@ class Store:
         seen: Seen | None = None,
         purge: bool = False,
         forgotten: Sequence[ForgottenClass] = (),
+        files: Files | None = None,
     ) -> None:
         """Makes the record's last lesson the current generation. Its ledgers must have gone to the writer.
 
@@ -192,13 +193,16 @@ class Store:
             seen: All images that it has now learned.
             purge: Whether all earlier generations go in the same step, and with them `forgotten`.
             forgotten: The forgotten classes whose scatter remains.
+            files: Where images came from, beyond what the last generation says.
         """
         number, learned = len(record.lessons), Seen(seen)
         state = {name: np.copy(array) for name, array in state.items()}
 
         def complete() -> None:
             listed = replace(record, ledgers=Generation(self.generation(number)).ledgers())
-            generation.write(self.generation(number), listed, state, learned, () if purge else forgotten)
+            earlier = Generation(self.generation(number - 1)).files() if learned and number > 1 else {}
+            kept = () if purge else forgotten
+            generation.write(self.generation(number), listed, state, learned, kept, earlier | (files or {}))
             self._point_at(number, undoable=not purge, purged=purge)
             self.prune(record)
 

@@ -15,6 +15,7 @@ from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources.folders import IMAGE_EXTENSIONS
 from boostcl_jax.sources.memory import gather_images, is_labelled
 from boostcl_jax.sources.names import fold_name, format_pairs, near_pairs, suggest_same, undo_spreadsheet
+from boostcl_jax.storage import feature_cache
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import check_images, sums
@@ -53,9 +54,10 @@ def forget(
         labels: Each image's class. Without them an image is forgotten under every class that it was learned as.
             A label that is no class of the model stands for a forgotten class, or else for the image's only one.
         classes: Instead of images, the names of classes.
-        purge: Whether to delete the model's earlier generations too, its notes on forgotten classes, and a run's
-            analysis.npz. It cannot be undone. Given alone, it does just that, for a model of any method. Files are
-            deleted, not overwritten, and a merge with an older copy brings the images back.
+        purge: Whether to delete the model's earlier generations too, with the paths of forgotten images; its notes on
+            forgotten classes; a run's analysis.npz; and this user's cache of features. It cannot be undone. Given
+            alone, it does just that, for a model of any method. Files are deleted, not overwritten, and a merge with
+            an older copy brings the images back.
         inexact: Whether to go ahead where the model learned in a rounding that cannot be repeated here, as int8's on
             another CPU. That leaves a few percent of the images' features behind.
         same: The model's class for each name in the source that is spelled another way.
@@ -72,6 +74,8 @@ def forget(
     store.record()  # refuses what is no model, before the lock would make it a folder
     with store.writing():
         record = store.record()
+        if purge:
+            feature_cache.clear()
         if source is None and not names:
             store.purge()
             return {"images": 0, "removed": [], "classes": record.classes}

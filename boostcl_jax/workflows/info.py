@@ -6,24 +6,31 @@ from typing import Any
 
 from boostcl_jax.storage import export as exports
 from boostcl_jax.storage.arrays import Arrays
+from boostcl_jax.storage.generation import Generation
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
 
 
-def info(model: str | os.PathLike[str]) -> dict[str, Any]:
+def info(model: str | os.PathLike[str], *, files: bool = False) -> dict[str, Any]:
     """Describes a model or an export, and checks all that it stores, Gram matrices included.
 
     Args:
         model: Its folder.
+        files: Whether to list its images instead, from which `learn` can build another model.
 
     Returns:
         What `boostcl info --json` prints: `classes` in the order learned, `tasks`, `history`, `config` and more.
         `arithmetic` is what it learned in, and `remains` counts the images of forgotten classes whose scatter stays.
 
+        With `files`, it has the `files`, each with `path` and today's `label`, and the number of `unlisted` images:
+        those that came from memory, from `train`, or before format 4.
+
     Raises:
         DamagedModel: A file is missing, or is not as it was written.
     """
     store = Store(model)
+    if files:
+        return store.consistently(lambda: _list_files(store.latest()))
 
     def read() -> tuple[Record, Arrays]:
         record, state = exports.read(store)
@@ -52,4 +59,15 @@ def info(model: str | os.PathLike[str]) -> dict[str, Any]:
         "remains": record.remains,
         "state_bytes": sum(array.nbytes for array in state.values()),
         "config": record.config,
+    }
+
+
+def _list_files(generation: Generation) -> dict[str, Any]:
+    seen, paths = generation.seen(), generation.files()
+    listed = sorted((name, paths[digest]) for digest, name in seen if digest in paths)
+    # Neither `train` nor format 1 notes single images.
+    unnoted = sum(one.images for one in generation.record.lessons if one.command == "train" or one.class_fingerprints)
+    return {
+        "files": [{"path": path, "label": name} for name, path in listed],
+        "unlisted": len(seen) - len(listed) + unnoted,
     }

@@ -9,31 +9,27 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from boostcl_jax import config, defaults, methods
-from boostcl_jax.defaults import LEARN, LEARN_METHOD, LEARN_ONE_VIEW, OWN_IMAGES
 from boostcl_jax.diagnostics import budget
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import leave_one_out
 from boostcl_jax.evaluation.labelled import label_numbers
 from boostcl_jax.evaluation.regression import RegressionCheck
 from boostcl_jax.images.sets import ImageSet
-from boostcl_jax.model import create, restore, settings_of
+from boostcl_jax.labelling import review
+from boostcl_jax.model import create, restore
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.runtime.hosts import Hosts
 from boostcl_jax.runtime.monitor import Callback, Monitor, notify_task
 from boostcl_jax.storage.generation import Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
-from boostcl_jax.workflows.steps import check_images, options, sums
+from boostcl_jax.workflows.steps import cached_features, check_images, options, sums
 from boostcl_jax.workflows.steps.check_images import CheckedImages, Images
 from boostcl_jax.workflows.steps.commit_task import commit_task
-from boostcl_jax.workflows.steps.repeats import drop_repeats
+from boostcl_jax.workflows.steps.repeats import drop_repeats, find_relabelled
+from boostcl_jax.workflows.steps.settings import resolve_settings
 
 logger = logging.getLogger(__name__)
-
-_RIDGE_KEYS = {key for key in defaults.KEYS if key.startswith("head.")} - {"head.width", *defaults.OPERATIONAL}
 
 
 def learn(
@@ -49,6 +45,8 @@ def learn(
     distinct: bool = False,
     skip_unreadable: bool = False,
     force: bool = False,
+    relabel: bool = False,
+    suspects: str | os.PathLike[str] | None = None,
     callback: Callback | None = None,
     verbose: bool = False,
 ) -> dict[str, Any]:
@@ -72,25 +70,29 @@ def learn(
         same: The model's class for each name in the source that is spelled another way, as {"Apple": "apple"}.
         distinct: Whether names that differ only by case, spaces or Unicode form are meant as different classes.
         skip_unreadable: Whether to leave out files that cannot be read, instead of refusing.
-        force: Whether an image that the model has learned before counts again. An image under two classes is
-            always learned under both, with a warning.
+        force: Whether an image that the model has learned before counts again.
+        relabel: Whether an image is forgotten under any other class as it is learned. It needs a method that can
+            forget. Without it, an image under two classes is learned under both, with a warning.
+        suspects: An .html or a .csv file, in which to review the images whose labels look wrong.
         callback: Receives a flat dict of numbers, always with `task`. After a training step it has `step` and the
             loss. Once the task is committed it has `images`, `classes`, `seconds` and any `estimated_accuracy`
             and `check_accuracy`.
         verbose: Whether to show progress bars.
 
     Returns:
-        What `boostcl learn --json` prints: the number of `images` learned and of `repeats` left out, the names
-        `added` and all `classes`, the `estimated_accuracy` and `per_class` figures, `suspects` whose labels look
-        wrong (the most doubtful first), and the outcome of any `check`. `estimated_from` is the number of images
-        behind the estimate (all for "lda" and "one-pass", else up to 400), and `near_copies` counts those that are
-        tested in groups. If the method `trained` on the images there is no estimate, so `optimistic` is always false.
+        What `boostcl learn --json` prints: the number of `images` learned, of those `relabelled` and of `repeats` left
+        out, the names `added` and all `classes`, the `estimated_accuracy` and `per_class` figures, `suspects` whose
+        labels look wrong (the most doubtful first), and the outcome of any `check`. `estimated_from` is the number of
+        images behind the estimate (all for "lda" and "one-pass", else up to 400), and `near_copies` counts those that
+        are tested in groups. If the method `trained` on the images there is no estimate, so `optimistic` is always
+        false.
 
     Raises:
         UserError: The input is at fault, no image is new, or the model would lose more than `max_drop`.
         NumericalError: A loss or a solve is not finite.
     """
     options.check(overrides, callback)
+    review.check_target(suspects, "--suspects")
     if max_drop is not None and (check is None or not isinstance(max_drop, numbers.Real) or not max_drop >= 0):
         raise UserError(
             "--max-drop takes 0 or more points, and needs --check SOURCE: the images that it is measured on."
@@ -111,12 +113,21 @@ def learn(
         if store.agreed():
             stack.enter_context(store.writing(background=True))
             record, seen = store.record(), store.latest().seen()
-        current = create(_resolve_settings(record, method, overrides or {}), hosts, record)
+        current = create(resolve_settings(record, method, overrides or {}), hosts, record)
         if record:
             current = restore(store, record, current)
+        if relabel and not current.method.additive:
+            raise UserError(
+                f"The method {current.record.config['method']} cannot forget, which --relabel needs. lda can."
+            )
         trains = any(stage.training for stage in current.method.stages.values())
         given = read(source, labels, current.classes, keep=not trains)
-        images = given if force else drop_repeats(given, seen, current, model)
+        review.check_target(suspects, "--suspects", given.given)
+        relabelled = find_relabelled(given, seen) if relabel else Seen()
+        images = given if force else drop_repeats(given, seen - relabelled, current, model)
+        before, revision = current, None
+        if relabelled or current.record.remains:
+            current, revision = sums.admit(store, current, images, relabelled, monitor)
 
         classes = list(dict.fromkeys(current.classes + images.names))
         data = ImageSet(images.images.images, label_numbers(images.names, classes)[images.images.labels])
@@ -129,26 +140,31 @@ def learn(
         regression = None
         if check is not None:
             tests = read(check, None, classes, keep=True)
-            regression = RegressionCheck(current, classes, tests.names, tests.images, max_drop, Context(hosts, monitor))
+            regression = RegressionCheck(before, classes, tests.names, tests.images, max_drop, Context(hosts, monitor))
 
         if not record:
             stack.enter_context(store.writing(background=True))
             if store.current():
                 raise UserError(f"Another process has just created {model}. Run the command again to add to it.")
         monitor.notify = functools.partial(notify_task, callback if hosts.leads else None, task)
-        current, revision = sums.admit(store, current, images, monitor) if current.record.remains else (current, None)
+        features = cached_features.recall(fitted, data.images, images.digests, monitor) if hosts.count == 1 else None
         current, judged = commit_task(
             store, current, data, classes[len(current.classes) :], command="learn",
             fingerprint=images.fingerprint, monitor=monitor, test=regression, digests=images.digests, revision=revision,
+            files=given.files, features=features,
             summarise=functools.partial(leave_one_out.summarise, labels=data.labels, locate=images.locate),
         )  # fmt: skip
 
     summary = {
         "images": len(data),
+        "relabelled": len({digest for digest, _ in relabelled}),
         "repeats": len(given.images) - len(data),
         **judged,
         "check": regression.outcome if regression else None,
     }
+    if suspects is not None and hosts.leads:
+        cards = [review.Card(one["path"], one["likely"], one["confidence"], one["label"]) for one in judged["suspects"]]
+        review.write(suspects, "Labels that look wrong", cards, current.classes, current.method.main.encoder.reading)
     monitor.notify(_collect_metrics(summary, current.record))
     return summary
 
@@ -163,35 +179,3 @@ def _collect_metrics(summary: dict[str, Any], record: Record) -> dict[str, float
         "check_accuracy": summary["check"] and summary["check"]["accuracy"],
     }
     return {name: value for name, value in metrics.items() if value is not None}
-
-
-def _resolve_settings(record: Record | None, method: str | None, overrides: Mapping[str, Any]) -> ConfigDict:
-    """The config of a new model, or that of a stored one with the changes that it may take."""
-    if "method" in overrides:
-        raise UserError(f"Name the method with --method {overrides['method']}.")
-    if unused := [key for key in overrides if key in defaults.TRAIN_ONLY]:
-        raise UserError(f"{unused[0]} is for `train`. `learn` takes all of the images that it is given, as one task.")
-    if overrides.get("routing.filter") == "test":
-        raise UserError("routing.filter=test is a protocol for benchmarks. A model in use takes off or train.")
-    if record is None:
-        ignored = sorted(_RIDGE_KEYS.intersection(overrides))
-        if ignored and not method:
-            logger.warning("%s has no effect on %s, the default method. Add --method ridge.", ignored[0], LEARN_METHOD)
-        settings = config.updated(config.defaults(method or LEARN_METHOD), LEARN | OWN_IMAGES)
-        if methods.recipe(settings.method).fixed.get("head.views") == 1:
-            config.updated(settings, LEARN_ONE_VIEW)
-        return config.resolved(settings, overrides)
-
-    stored, settings = settings_of(record), settings_of(record)
-    if method not in (None, stored.method):
-        raise UserError(
-            f"The model's method is {stored.method}, and cannot become {method}. Start a new model for that."
-        )
-    if not any(lesson.command == "learn" for lesson in record.lessons):
-        config.updated(settings, LEARN)
-    settings = config.resolved(settings, overrides)
-    if settings.backbone.dtype == "auto":  # a model keeps what "auto" came to when it was made
-        settings.backbone.dtype = stored.backbone.dtype
-    if changed := config.differences(stored, settings, ignore=defaults.ADJUSTABLE):
-        raise UserError(f"These settings are fixed once a model has learned: {'; '.join(changed)}.")
-    return settings

@@ -15,7 +15,7 @@ from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources.labelled import parse_same
 from boostcl_jax.sources.names import check_near, near_error
 from boostcl_jax.storage import array_files
-from boostcl_jax.storage.generation import Seen
+from boostcl_jax.storage.generation import Files, Seen
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import check_images, sums
@@ -98,7 +98,8 @@ def merge(
             merged = merged.plus(contents.minus(overlap))
 
     if merged.seen.total() > before or not _is_same_folder(first, target):  # else there is nothing to undo
-        _commit(target, first, merged, merged.seen.total() - before)
+        files = {digest: path for other in others for digest, path in _read_files(other).items()}
+        _commit(target, first, merged, merged.seen.total() - before, files)
     added = merged.classes[len(model.classes) :]
     return {"images": merged.seen.total(), "shared": repeats, "added": added, "classes": merged.classes}
 
@@ -150,6 +151,10 @@ def _read_contents(store: Store, model: Model) -> sums.Contents:
     return store.consistently(functools.partial(sums.read, store, model))
 
 
+def _read_files(store: Store) -> Files:
+    return store.consistently(lambda: store.latest().files())
+
+
 def _sum_common(
     common: Seen, other: Store, stores: list[Store], model: Model, images: CheckedImages | None, monitor: Monitor
 ) -> sums.Contents:
@@ -174,7 +179,7 @@ def _sum_common(
     )
 
 
-def _commit(target: Store, first: Store, merged: sums.Contents, images: int) -> None:
+def _commit(target: Store, first: Store, merged: sums.Contents, images: int, files: Files) -> None:
     """Commits the result as the next step of the first model's history."""
     record = merged.model.record
     with target.writing():
@@ -184,4 +189,4 @@ def _commit(target: Store, first: Store, merged: sums.Contents, images: int) -> 
             array_files.copy(first.generation(len(record.lessons)), target.generation(len(record.lessons)))
         if first.record().lessons != record.lessons:
             raise UserError(f"{first.path} has changed meanwhile. Run the command again.")
-        sums.commit(target, merged, "merge", images)
+        sums.commit(target, merged, "merge", images, files=files)

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boostcl_jax import export, forget, info, load, rename, rollback
+from boostcl_jax import export, forget, info, learn, load, rename, rollback
+from tests import synthetic
 from tests.release import scenes
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.2"
@@ -95,3 +96,11 @@ def test_it_is_renamed_and_exported_without_its_backbone_too(unpacked, caplog):
     export(model, "again")
     assert "cannot yet tell images of no known class" in caplog.text
     assert_as_released(load("again", backbone="moved").predict_proba(scenes.PROBES), "lda")
+
+
+def test_a_model_lists_only_the_files_that_it_has_learned_since(unpacked, tmp_path):
+    model = unpacked("lda", RELEASE.name)
+    before = sum(step["images"] for step in info(model)["history"])
+    learn(model, synthetic.write_classes(tmp_path / "new", [9], 1))
+    listed = [{"path": str(tmp_path / "new/class-9/0000.png"), "label": "class-9"}]
+    assert info(model, files=True) == {"files": listed, "unlisted": before}

@@ -17,12 +17,12 @@ from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.images.decoding import ImageLike, UnreadableImage
 from boostcl_jax.images.loader import decode_each
 from boostcl_jax.images.reading import ANY_BANDS, AUTO, Reading
-from boostcl_jax.images.sets import ImageSet
+from boostcl_jax.images.sets import ImageSet, LazyImages
 from boostcl_jax.images.spool import Spool
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources import labelled
-from boostcl_jax.storage.generation import DIGEST_BYTES
+from boostcl_jax.storage.generation import DIGEST_BYTES, Files
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,14 @@ class CheckedImages(NamedTuple):
     def fingerprint(self) -> str:
         """A hash of all the images with their classes, whatever their order."""
         return _fingerprint(digest + os.fsencode(name) for digest, name in self.keys)
+
+    @property
+    def files(self) -> Files:
+        """The absolute path of each image that was given as one."""
+        if isinstance(self.given, LazyImages):  # a dataset would have to fetch every image again
+            return {}
+        sources = zip(self.digests, (self.given[position] for position in self.positions), strict=True)
+        return {digest: os.path.abspath(one) for digest, one in sources if isinstance(one, str | os.PathLike)}
 
     def subset(self, kept: Bool[np.ndarray, " n"]) -> "CheckedImages":
         """Returns only these images, and only the classes that then have any."""

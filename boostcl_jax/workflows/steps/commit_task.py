@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from boostcl_jax import config
 from boostcl_jax.defaults import OPERATIONAL
 from boostcl_jax.heads.ridge.resident import Residence, ResidentLedger
@@ -16,16 +19,17 @@ from boostcl_jax.runtime.context import Context, Ledger, Moments
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.storage import arrays
 from boostcl_jax.storage.cache import WorkCache
-from boostcl_jax.storage.generation import ForgottenClass
+from boostcl_jax.storage.generation import Files, ForgottenClass, Seen
 from boostcl_jax.storage.record import Lesson
 from boostcl_jax.storage.store import Store
 
 
 class Revision(NamedTuple):
-    """What a task starts from, in a model that has forgotten classes."""
+    """What a task starts from, in a model that has forgotten classes or relabels images."""
 
-    moments: dict[int, Moments]  # in place of the stored ones, if images of those classes return
+    moments: dict[int, Moments]  # in place of the stored ones, if images were taken out first
     forgotten: list[ForgottenClass]  # without those images
+    relabelled: Seen = Seen()  # the images that were taken out of the model's own classes
 
 
 def commit_task(
@@ -41,6 +45,8 @@ def commit_task(
     cache: WorkCache | None = None,
     digests: Sequence[bytes] = (),
     residence: Residence | None = None,
+    files: Files | None = None,
+    features: Float[np.ndarray, "n dim"] | None = None,
     revision: Revision | None = None,
     summarise: Callable[[Model, learner.TaskScores], dict[str, Any]] | None = None,
 ) -> tuple[Model, dict[str, Any]]:
@@ -60,7 +66,9 @@ def commit_task(
         cache: Shares training and backbone passes with other runs.
         digests: Each image's digest, by which the model will know it again.
         residence: Keeps Gram matrices on the devices for the next task.
-        revision: Needed if the model has forgotten classes.
+        files: Where the images came from.
+        features: Those of a frozen method, if they are at hand.
+        revision: Needed if the model has forgotten classes, or relabels images.
         summarise: Describes the task before it is committed, so that nothing is left to fail afterwards.
 
     Returns:
@@ -77,9 +85,9 @@ def commit_task(
         return ResidentLedger(ledger, residence, stage) if residence else ledger
 
     context = Context(store.hosts, monitor, open_ledger, progress, cache)
-    seen = store.seen()
+    seen = store.seen() - revision.relabelled
 
-    state, held_out = learner.learn_task(model.method, model.state, data, context)
+    state, held_out = learner.learn_task(model.method, model.state, data, context, features)
     scores = {}
     if test:
         with monitor.phase("evaluation"):
@@ -92,7 +100,7 @@ def commit_task(
     seen.update(zip(digests, (record.classes[label] for label in data.labels), strict=False))
     model = Model(model.method, state, record)
     summary = summarise(model, held_out) if summarise else {}
-    store.commit(record, arrays.flatten(state), seen, forgotten=revision.forgotten)
+    store.commit(record, arrays.flatten(state), seen, forgotten=revision.forgotten, files=files)
     return model, summary
 
 

@@ -47,9 +47,16 @@ def drop_repeats(given: CheckedImages, seen: Seen, model: Model, path: str | os.
             len(conflicting),
             " and ".join(sorted(classes[keys[conflicting[0]][0]])),
             given.describe(conflicting),
-            "`boostcl forget` removes a wrong one." if model.method.additive else "This method cannot forget either.",
+            "--relabel keeps only the new one." if model.method.additive else "This method cannot forget either.",
         )
     return given.subset(new)
+
+
+def find_relabelled(given: CheckedImages, seen: Seen) -> Seen:
+    """Returns all that the model has seen of those given images that it has learned under another class."""
+    keys, digests = set(given.keys), set(given.digests)
+    moved = {digest for digest, name in seen if digest in digests and (digest, name) not in keys}
+    return Seen({(digest, name): count for (digest, name), count in seen.items() if digest in moved})
 
 
 def _find_format_1_repeats(given: CheckedImages, record: Record) -> set[str]:

@@ -21,10 +21,10 @@ from boostcl_jax.heads.protocol import AdditiveHead
 from boostcl_jax.learning import learner
 from boostcl_jax.model import Model, load, restore
 from boostcl_jax.runtime.arrays import PyTree, padded
-from boostcl_jax.runtime.context import Context, Moments
+from boostcl_jax.runtime.context import Context, Ledger, Moments
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.storage import arrays
-from boostcl_jax.storage.generation import ForgottenClass, Generation, Seen
+from boostcl_jax.storage.generation import Files, ForgottenClass, Generation, Seen
 from boostcl_jax.storage.record import Lesson, Record
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps.check_images import CheckedImages
@@ -193,28 +193,42 @@ def sum_images(model: Model, images: CheckedImages, wanted: Seen, monitor: Monit
     return Contents(model, classes, sums, wanted)
 
 
-def admit(store: Store, model: Model, images: CheckedImages, monitor: Monitor) -> tuple[Model, Revision]:
-    """Returns the model that is to learn these images: without what remains of them from forgotten classes."""
+def admit(
+    store: Store, model: Model, images: CheckedImages, relabelled: Seen, monitor: Monitor
+) -> tuple[Model, Revision]:
+    """Returns the model that is to learn these images: without their remains, and without the `relabelled` ones."""
     contents, returning = read(store, model), set(images.digests)
-    if contents.remaining.isdisjoint(returning):
+    if contents.remaining.isdisjoint(returning) and not relabelled:
         return model, Revision({}, contents.forgotten)
-    advice = "Some are of a forgotten class, and would count twice here. Learn them where they were learned."
+    advice = "Some must first be taken out of another or a forgotten class. Learn them where they were learned."
     check_arithmetic(model, model.record.arithmetic, advice)
     contents, moments = contents.clear_remains(images, returning, monitor), dict[int, Moments]()
-    main = model.state.stages["main"]._replace(head=contents.head.solve(contents.sums, moments))
-    state, record = model.state._replace(stages={"main": main}), replace(model.record, remains=contents.remains)
-    return replace(model, state=state, record=record), Revision(moments, contents.forgotten)
+    if relabelled:
+        contents = contents.minus(sum_images(model, images, relabelled, monitor))
+    if contents.classes:
+        state = _solve_state(contents, moments)
+    else:  # every image moves, so the model begins again
+        state, contents = learner.init(model.method), replace(contents, remains=0, forgotten=[])
+    introduced = [model.record.introduced[label] for label in label_numbers(contents.classes, model.classes)]
+    record = replace(model.record, classes=contents.classes, introduced=introduced, remains=contents.remains)
+    return replace(model, state=state, record=record), Revision(moments, contents.forgotten, relabelled)
 
 
-def commit(store: Store, contents: Contents, command: str, images: int, purge: bool = False) -> Record:
+def commit(
+    store: Store, contents: Contents, command: str, images: int, purge: bool = False, files: Files | None = None
+) -> Record:
     """Solves the head from the contents, as the next generation of their model. The store must be open for writing."""
     model, classes = contents.model, contents.classes
-    head = contents.head.solve(contents.sums, store.ledger(len(model.record.lessons), "main"))
-    tasks = dict(zip(model.classes, model.state.owners.tolist(), strict=True))
-    class_tasks = [tasks.get(name, max(tasks.values()) + 1) for name in classes]  # new classes make a new task
-    owners = np.unique(class_tasks, return_inverse=True)[1].astype(np.int32)  # without gaps where a task has gone
-    state = learner.State({"main": model.state.stages["main"]._replace(head=head)}, owners, model.state.threshold)
-    lesson = Lesson(command, images, len(set(classes) - set(tasks)), "")
+    state = _solve_state(contents, store.ledger(len(model.record.lessons), "main"))
+    lesson = Lesson(command, images, len(set(classes) - set(model.classes)), "")
     record = replace(model.record, remains=contents.remains).after(lesson, classes)
-    store.commit(record, arrays.flatten(state), contents.seen, purge, contents.forgotten)
+    store.commit(record, arrays.flatten(state), contents.seen, purge, contents.forgotten, files)
     return record
+
+
+def _solve_state(contents: Contents, ledger: Ledger) -> learner.State:
+    model, head = contents.model, contents.head.solve(contents.sums, ledger)
+    tasks = dict(zip(model.classes, model.state.owners.tolist(), strict=True))
+    class_tasks = [tasks.get(name, max(tasks.values()) + 1) for name in contents.classes]  # new classes make a new task
+    owners = np.unique(class_tasks, return_inverse=True)[1].astype(np.int32)  # without gaps where a task has gone
+    return learner.State({"main": model.state.stages["main"]._replace(head=head)}, owners, model.state.threshold)
