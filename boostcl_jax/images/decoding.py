@@ -33,6 +33,7 @@ _LARGE_FORMATS: dict[bytes | tuple[bytes, ...], Callable[[IO[bytes]], Image.Imag
 # Pillow knows more formats, but some of them run outside programs or decode while they open.
 _OTHER_FORMATS = ("BMP", "GIF", "PPM", "WEBP", "JPEG2000", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
+_JPEG_2000_SIZES, _JPEG_2000_DEPTH = b"\xff\x4f\xff\x51", 42  # the header's marker, and its first band's bits less one
 _NO_DATA_TAG = 42113  # GDAL's
 _USUAL_CHANNELS = (1, 3, 4)
 _MALFORMED = (SyntaxError, IndexError, TypeError, struct.error)  # How Pillow's parsers give up.
@@ -142,7 +143,8 @@ def _show_array(array: np.ndarray, reading: Reading) -> Image.Image:
     if array.ndim not in (2, 3) or array.dtype.kind not in "buif":
         raise ValueError("pass numbers, as height x width or height x width x channels")
     bands = np.atleast_3d(array)
-    if bands.shape[2] not in _USUAL_CHANNELS and 0 < len(bands) < bands.shape[2]:
+    may_come_first = len(bands) in _USUAL_CHANNELS or 0 < len(bands) < min(bands.shape[1:])
+    if bands.shape[2] not in _USUAL_CHANNELS and may_come_first:
         bands = np.moveaxis(bands, 0, -1)
     height, width, count = bands.shape
     check_size(width, height)
@@ -187,21 +189,31 @@ def _read(stream: IO[bytes], reading: Reading, least_side: int | None = None) ->
     if least_side:
         picture.draft(None, (least_side, least_side))
     png_depth = header[24] if header.startswith(_PNG) and header[24:] else None
-    if png_depth == 16 and picture.mode in ("RGB", "RGBA") and not reading.legacy:
-        return _read_deep_png(stream, picture, reading)
+    if picture.mode in ("RGB", "RGBA") and not reading.legacy:
+        depth = _read_jpeg_2000_depth(stream) if picture.format == "JPEG2000" else png_depth or 8
+        if depth > 8:
+            return _read_deep_colour(stream, picture, reading, depth)
     return _to_upright_rgb(picture, reading, png_depth)
 
 
-def _read_deep_png(stream: IO[bytes], picture: Image.Image, reading: Reading) -> Image.Image:
-    """Pillow keeps only the upper 8 bits of colour, which a 12-bit camera hardly reaches."""
+def _read_jpeg_2000_depth(stream: IO[bytes]) -> int:
+    stream.seek(0)
+    content = stream.read()
+    return content[content.index(_JPEG_2000_SIZES) + _JPEG_2000_DEPTH] % 128 + 1  # the top bit is the sign's
+
+
+def _read_deep_colour(stream: IO[bytes], picture: Image.Image, reading: Reading, depth: int) -> Image.Image:
+    """Of a PNG or a JPEG 2000, Pillow keeps only the upper 8 bits of colour, which a 12-bit camera hardly reaches."""
     import imagecodecs
 
     picture.load()  # which refuses a damaged file, and finds an orientation that follows the pixels
     stream.seek(0)
-    bands, opacity = imagecodecs.png_decode(stream.read()), None
+    is_png, opacity = picture.format == "PNG", None
+    bands = imagecodecs.png_decode(stream.read()) if is_png else imagecodecs.jpeg2k_decode(stream.read())
     if bands.shape[2] in (2, 4) and not reading.bands:
-        bands, opacity = bands[..., :-1], bands[..., -1]
-    rgb = samples.show(bands[..., samples.choose_bands(bands.shape[2], reading)], reading, opacity)
+        opacity = bands[..., -1] if is_png or samples.is_opacity(bands[..., -1]) else None
+        bands = bands[..., :-1]
+    rgb = samples.show(bands[..., samples.choose_bands(bands.shape[2], reading)], reading, opacity, bits=depth)
     return turn_upright(rgb, _read_orientation(picture))
 
 
@@ -243,6 +255,7 @@ def _to_upright_rgb(picture: Image.Image, reading: Reading, png_depth: int | Non
     check_size(*picture.size)
     _reserve_large_tiff(picture)
     tags = getattr(picture, "tag_v2", {})
+    may_be_infrared = picture.mode == "RGBA" and picture.format in ("TIFF", "JPEG2000") and not reading.legacy
     if picture.mode.startswith(("I", "F")) and not reading.legacy:
         grey, key = np.asarray(picture), picture.info.get("transparency")
         rgb = samples.show(
@@ -255,7 +268,7 @@ def _to_upright_rgb(picture: Image.Image, reading: Reading, png_depth: int | Non
     elif reading.bands:
         bands = np.atleast_3d(np.asarray(picture if picture.mode in ("L", "LA", "RGBA") else picture.convert("RGB")))
         rgb = samples.show(bands[..., samples.choose_bands(bands.shape[2], reading)], reading)
-    elif tags and picture.mode == "RGBA" and not reading.legacy and not samples.is_opacity(np.asarray(picture)[..., 3]):
+    elif may_be_infrared and not samples.is_opacity(np.asarray(picture)[..., 3]):
         rgb = picture.convert("RGB")
     else:
         rgb = to_rgb(picture, reading, png_depth)

@@ -86,7 +86,8 @@ def _find_range(values: np.ndarray, dtype: np.dtype, bits: int) -> tuple[float, 
     black, white = min(darkest, 0), 2**bits - 1 if is_16_bit else find_usual_white(brightest, dtype.kind == "f")
     # An 8-bit photo in a wider type, such as torchvision's ToTensor gives, must stay that photo even if it is dim.
     levels = measured * (255 / white)
-    was_8_bit = black == 0 and white in (1, 255) and np.allclose(levels, np.rint(levels), rtol=0, atol=1e-3)
+    may_be_8_bit = black == 0 and white in (1, 255) and dtype != np.int16 and np.rint(levels.max()) > 1
+    was_8_bit = may_be_8_bit and np.allclose(levels, np.rint(levels), rtol=0, atol=1e-3)
     if was_8_bit or darkest == brightest or 2 * (brightest - darkest) > white - black:
         return black, white
     return darkest, brightest

@@ -34,6 +34,10 @@ def png(pixels):
     return bytes(imagecodecs.png_encode(pixels))
 
 
+def jpeg_2000(pixels):
+    return bytes(imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="jp2"))
+
+
 def read(image, range="auto", bands="auto"):
     return np.asarray(decode(image, reading=Reading.parse(range, bands)), int)
 
@@ -49,6 +53,11 @@ def stack(*others):
 TWINS = {
     "12 bits": lambda: tiff(DEEP, photometric="rgb", compression="lzw", byteorder=">"),
     "12 bits in a PNG": lambda: png(DEEP),
+    "12 bits in a JPEG 2000": lambda: jpeg_2000(DEEP),
+    "infrared in a JPEG 2000": lambda: jpeg_2000(np.dstack([RGB, GREY])),
+    "deep infrared in a JPEG 2000": lambda: jpeg_2000(np.dstack([DEEP, DEEP[..., 0]])),
+    "a compression that Pillow lacks": lambda: tiff(RGB, compression="lerc"),
+    "a big-endian BigTIFF": lambda: tiff(RGB, bigtiff=True, byteorder=">"),
     "floats": lambda: tiff(RGB / 255, photometric="rgb", bigtiff=True),
     "planes": lambda: tiff(PLANES.astype(np.uint16) * 257, photometric="rgb", planarconfig="separate", tile=(16, 16)),
     "grey bands": lambda: tiff(DEEP, photometric="minisblack", planarconfig="contig"),
@@ -96,6 +105,12 @@ def test_what_uses_most_of_its_range_or_was_8_bit_is_not_stretched():
         assert_shows(read(wider), dim)
 
 
+def test_small_values_are_not_taken_for_a_dark_8_bit_photo():
+    assert_shows(read(tiff(GREY * np.float32(1e-9))), GREY)
+    assert_shows(read(tiff((GREY // 17 + 20).astype(np.int16))), GREY // 17 * 17)
+    assert_shows(read(SHAPE > 0), SHAPE)
+
+
 def test_a_fixed_range_keeps_levels_and_leaves_8_bits_alone():
     warm = GREY.astype(np.uint16) + 1100
     assert_shows(read(tiff(warm), "1000,1255"), np.minimum(GREY + 100.0, 255))
@@ -105,11 +120,14 @@ def test_a_fixed_range_keeps_levels_and_leaves_8_bits_alone():
 def test_many_bands_are_counted_and_can_be_chosen():
     cube = np.dstack([DEEP] * 4 + [DEEP[..., 0]])
     pages = np.moveaxis(cube, -1, 0)
-    for image in (tiff(cube, photometric="minisblack", planarconfig="contig"), tiff(*pages), cube, pages):
+    shallow = np.dstack([RGB] * 4 + [GREY])
+    as_arrays = tiff(cube), tiff(shallow), tiff(np.moveaxis(shallow, -1, 0))
+    for image in (tiff(cube, photometric="minisblack", planarconfig="contig"), tiff(*pages), *as_arrays, cube, pages):
         with pytest.raises(UnreadableImage, match=r"13 bands.*--config\.data\.bands="):
             read(image)
         assert_shows(read(image, bands="6,5,4"), RGB[..., ::-1])
         assert_shows(read(image, bands="13"), GREY)
+    assert_shows(read(np.tile(RGB[:, :24], 40), bands="1,2,3"), RGB[:, :24])  # more bands than rows
     assert_shows(read(png(RGB), bands="3,2,1"), RGB[..., ::-1])
     with pytest.raises(UnreadableImage, match=r"3 band\(s\), but data\.bands asks for band 4"):
         read(RGB, bands="4,3,2")
@@ -117,6 +135,7 @@ def test_many_bands_are_counted_and_can_be_chosen():
 
 def test_two_channels_are_red_and_green_and_other_pages_are_left():
     assert_shows(read(tiff(PLANES[:2], imagej=True)), RGB * [1, 1, 0])
+    assert_shows(read(tiff(PLANES[:2])), RGB * [1, 1, 0])
     assert_shows(read(tiff(*PLANES[:2])), GREY)
     assert_shows(read(tiff(PLANES.astype(np.uint16), imagej=True, metadata={"axes": "ZYX"})), GREY)
 
