@@ -123,7 +123,7 @@ def read_class_folder(
             )
     paths = [path for name in names for path in images[name]]
     _warn_of_doubtful(root, paths, meant)
-    _warn_of_masks(masks, find_namesakes(paths))
+    _warn_of_masks(masks, sorted({*find_namesakes(paths), *find_masks(root, paths)}))
     labels = np.repeat(np.arange(len(names)), [len(images[name]) for name in names])
     return names, ImageSet(paths, labels)
 
@@ -258,13 +258,13 @@ def _warn_of_doubtful(root: Path, images: Iterable[Path], meant: Collection[str]
         _log.warning("The images of %s include %s, which a program may have left. If so, move that away.", root, listed)
 
 
-def _warn_of_masks(masks: Sequence[Path], namesakes: Sequence[Path]) -> None:
+def _warn_of_masks(masks: Sequence[Path], doubtful: Sequence[Path]) -> None:
     if masks:
         advice = "To learn them too, list them in a table."
         _log.warning("Left out %d mask(s) of the photos beside them: %s. %s", len(masks), abridge(masks), advice)
-    if namesakes:
+    if doubtful:
         advice = "They are read as photos. If they are masks, move them away."
-        _log.warning("%d PNG file(s) have a JPEG's name: %s. %s", len(namesakes), abridge(namesakes), advice)
+        _log.warning("%d file(s) are named after another photo: %s. %s", len(doubtful), abridge(doubtful), advice)
 
 
 def _suggest_table(files: Iterable[Path]) -> str:

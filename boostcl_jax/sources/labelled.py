@@ -115,7 +115,7 @@ def from_memory(
     if labels is None and not is_labelled(images):
         raise UserError(
             "These images have no labels. Pass a list of labels too, or a class folder, a table, or a labelled dataset "
-            "that has a length."
+            "that has a length and can be indexed."
         )
     pictures = as_sequence(found)
     given = list_labels(images) if labels is None else list(as_column(labels, "labels"))

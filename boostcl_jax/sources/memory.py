@@ -35,7 +35,9 @@ def list_images(source: Any) -> Iterable[ImageLike]:
             raise UserError(f"There are no images in {path}.")
         return images
     if is_frame(source):
-        return _list_table(source) if len(source.columns) > 1 and len(source) else iterate_images(source)
+        if not len(source):
+            return []
+        return _list_table(source) if len(source.columns) > 1 else iterate_images(source)
     if is_dataset(source):
         return _fetch_lazily(_open_dataset(source))
     if isinstance(source, Mapping) and source and all(map(is_dataset, source.values())):
@@ -74,7 +76,8 @@ def is_frame(source: Any) -> bool:
 def is_dataset(source: Any) -> bool:
     """Says whether this gives its items by position, as PyTorch's and Hugging Face's datasets do, and is no array."""
     is_other = isinstance(source, str | bytes | Mapping) or hasattr(source, "__array__") or hasattr(source, "columns")
-    if is_other or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)  # whose `[]` only raises
+    if is_other or is_stream or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
         return False
     return not isinstance(source, Sequence) or (bool(source) and isinstance(source[0], tuple | Mapping))
 

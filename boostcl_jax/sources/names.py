@@ -14,7 +14,7 @@ import numpy as np
 from boostcl_jax.errors import UserError
 
 # A label may itself hold spaces or a slash, so the marks are tried from the strongest to all.
-_BETWEEN_LABELS = (r"[,;|\n]", r"[,;|\n/+&]| and ", r"[,;|/+&\s]")
+_BETWEEN_LABELS = (r"[,;|\n\[\]]", r"[,;|\n/+&]| and ", r"[,;|/+&\s\[\]]")
 
 
 def class_name(label: Any) -> str:

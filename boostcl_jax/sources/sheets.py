@@ -127,6 +127,8 @@ def _name_columns(table: Path, grid: pd.DataFrame, likeness: Likeness, columns: 
         grid = grid.loc[:, grid.ne("").any()]
         is_path = list(map(names_image, grid.iloc[0]))
         if sum(is_path) == 1 and (len(is_path) == 2 or "label" not in columns):
+            if grid.index[0] > 1:  # Those above may be a title, other headings, or rows with a misspelled extension.
+                _log.warning("%s is read from row %d, the first that names an image's file.", table, grid.index[0])
             return grid.set_axis(["path" if found else "label" for found in is_path], axis="columns")
     start = f"It starts with {','.join(grid.iloc[0])[:80]!r}" if likeness else "It is empty"
     raise UserError(f"{table} has no header row with the column(s) {' and '.join(columns)}. {start}. Add such a row.")

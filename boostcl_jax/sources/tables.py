@@ -30,7 +30,7 @@ _MENDS = {
 }
 _IN_MEMORY = "<an image>"  # the text of a cell that holds the image itself
 _NO_CLASSES = ("", "path", "split", "unnamed0", "index")
-_ONES, _ZEROS = ("1", "1.0", "1,0", "true"), ("", "0", "0.0", "0,0", "false")
+_ONES, _ZEROS = ("1", "true"), ("", "0", "false")
 _ITEMS_SHOWN = 10  # of a cell that is a list, which may be a whole embedding
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -130,7 +130,7 @@ def _choose_columns(name: str, cells: DataFrame, titles: Sequence[str], columns:
 
 def _read_one_hot(name: str, cells: DataFrame, titles: Sequence[str], headings: Sequence[str]) -> Series:
     """Each row's class, from a column of ones and zeros for each class."""
-    marks = cells.apply(lambda column: column.str.strip().str.lower())
+    marks = cells.apply(lambda column: column.str.strip().str.lower().str.replace(r"[.,]0+$", "", regex=True))
     is_binary = marks.isin([*_ONES, *_ZEROS]).all()
     classes = [at for at, heading in enumerate(headings) if is_binary[at] and heading not in _NO_CLASSES]
     if len(classes) < 2:

@@ -170,9 +170,10 @@ def test_a_mask_is_left_out_by_name_but_only_beside_its_photo(make_files, caplog
     assert f"Left out 1 mask(s) of the photos beside them: {root / 'a' / mask}" in caplog.text
 
 
-def test_a_png_of_a_photos_name_is_remarked(make_files, caplog):
-    assert len(read_class_folder(make_files("a/1.jpg", "a/1.png", "b/1.png"))[1]) == 3
-    assert "1 PNG file(s)" in caplog.text and "masks" in caplog.text
+@pytest.mark.parametrize("other", ["a/1.png", "masks/a/1.png"])
+def test_a_file_of_a_photos_name_is_remarked(make_files, caplog, other):
+    assert len(read_class_folder(make_files("a/1.jpg", other, "b/1.png"))[1]) == 3
+    assert "1 file(s) are named after another photo" in caplog.text and "masks" in caplog.text
 
 
 def test_folders_that_all_link_to_each_other_are_refused_quickly(make_files):

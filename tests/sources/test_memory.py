@@ -94,6 +94,20 @@ def test_names_are_found_through_torchs_wrappers():
         list_images(data.DataLoader(joined))
 
 
+def test_a_stream_with_a_length_is_iterated_and_an_empty_frame_has_no_images():
+    class IterableDataset(Pairs):
+        def __getitem__(self, row):
+            raise NotImplementedError
+
+        def __iter__(self):
+            return zip(PIXELS, self.labels, strict=True)
+
+    assert levels(list_images(IterableDataset([0, 1, 0], None))) == [0, 1, 2]
+    with pytest.raises(UserError, match="can be indexed"):
+        from_memory(IterableDataset([0, 1, 0], None), None)
+    assert list_images(pd.DataFrame({"path": [], "label": []})) == []
+
+
 def test_classes_that_are_numbers_are_no_names():
     assert labelled(Pairs([1, 2], [1, 2])) == [(0, "1"), (1, "2")]
 

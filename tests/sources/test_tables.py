@@ -162,7 +162,11 @@ ROWS = {
     "label first": [["007", "a/1.png"], ["caf\u00e9", "b/2.png"]],
     "ids": [["image_id", "breed"], ["1", "007"], ["b/2", "caf\u00e9"]],
     "names": [["photo", "class"], ["1.png", "007"], ["2.PNG", "caf\u00e9"]],
-    "one-hot": [["file", "note", "007", "caf\u00e9"], ["a/1.png", "x", "1", "0"], ["b/2.png", "", "false", "TRUE"]],
+    "one-hot": [
+        ["file", "note", "007", "caf\u00e9"],
+        ["a/1.png", "x", "1.00", "0"],
+        ["b/2.png", "", "false", "TRUE"],
+    ],
 }
 
 
@@ -230,10 +234,17 @@ def test_an_id_must_match_one_file(read, make_files):
         read("id,label\n1,x\n2,y\n")
 
 
-@pytest.mark.parametrize("cell", ["cat dog", "Cat|dog", "dog; barn owl", "cat, dog", "barn owl and cat"])
+@pytest.mark.parametrize("cell", ["cat dog", "Cat|dog", "dog; barn owl", "cat, dog", "barn owl and cat", "[cat, dog]"])
 def test_several_labels_are_refused_unless_they_are_a_class(read, cell):
     text = f"path\tlabel\na/1.png\tcat\nb/2.png\tdog\n@c.png\t{cell}\n"
     with pytest.raises(UserError, match=r"(?s)--distinct.*Row 4: .* is several labels"):
         read(text, known=["barn owl"])
     assert read(text, distinct=True) == read(text, known=[cell])
     assert len(read(text.replace(cell, "hot dog"))) == 3
+
+
+def test_rows_above_a_list_are_not_dropped_unremarked(read, caplog):
+    read("a/1.png,x\nb/2.png,y\n")
+    assert not caplog.messages
+    assert read("a/1.pgn,x\nb/2.png,y\n") == [("b/2.png", "y")]
+    assert "is read from row 2" in caplog.text
