@@ -15,6 +15,7 @@ import numpy as np
 from etils import epath
 
 from boostcl_jax.errors import UserError
+from boostcl_jax.runtime.forks import claim_tensorstore
 
 ARCHIVE = "arrays.npz"
 MANIFEST = "manifest.ocdbt"  # the root of the database in which Orbax keeps a checkpoint's arrays
@@ -45,6 +46,7 @@ def write_checkpoint(folder: epath.Path, arrays: Mapping[str, np.ndarray]) -> No
 
     if jax.process_index() != 0:  # Orbax would write no array, and raise nothing
         raise UserError(f"In a cluster, only process 0 can write a model. This is process {jax.process_index()}.")
+    claim_tensorstore()
     alone = ocp.options.MultiprocessingOptions(active_processes={0})
     handler = ocp.PyTreeCheckpointHandler(use_zarr3=False, use_compression=False, multiprocessing_options=alone)
     # Not in place: Orbax takes brackets in a path for a pattern, and TensorStore has its own client for buckets.
@@ -73,6 +75,7 @@ def read(folder: epath.Path, names: Iterable[str]) -> dict[str, np.ndarray]:
             return read(epath.Path(scratch), names)
     import tensorstore
 
+    claim_tensorstore()
     files = {"driver": "file", "path": f"{folder}/"}
     is_database = (folder / MANIFEST).exists()  # format 1 has a folder for each array instead
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": files} if is_database else files).result()

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from etils import epath
 
-from boostcl_jax.errors import DamagedModel
+from boostcl_jax.errors import DamagedModel, UserError
 from boostcl_jax.runtime.arrays import PyTree
 from boostcl_jax.storage import array_files
 from boostcl_jax.storage.array_files import is_remote
@@ -75,7 +75,7 @@ def load(folder: epath.Path) -> Arrays:
             name: np.asarray(stored[name] if all(shape) else [], dtype).reshape(shape)
             for name, (dtype, shape, _) in listing.items()
         }
-    except MemoryError:
+    except (MemoryError, UserError):
         raise
     except Exception as error:  # NumPy, zipfile and TensorStore have no common error for a broken file
         raise DamagedModel(folder, f"its arrays cannot be read ({type(error).__name__})") from error

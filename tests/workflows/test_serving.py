@@ -3,6 +3,8 @@
 import multiprocessing
 import pickle
 import runpy
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -47,6 +49,20 @@ def test_a_forked_worker_fails_at_once_with_the_mend(path):
         for function, argument in [(model.predict, IMAGES), (load, path)]:
             with pytest.raises(UserError, match=r"forked.*spawn"):
                 pool.apply_async(function, [argument]).get(timeout=60)
+
+
+FORK_AFTER_READING = """
+import multiprocessing, sys, boostcl_jax
+boostcl_jax.info(sys.argv[1])
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply_async(boostcl_jax.info, sys.argv[1:]).get(timeout=60)
+"""
+
+
+@pytest.mark.processes
+def test_a_worker_forked_after_a_model_was_only_read_fails_with_the_mend_too(path):
+    ended = subprocess.run([sys.executable, "-c", FORK_AFTER_READING, path], capture_output=True, text=True)
+    assert "UserError: This process was forked from one that had already opened a model" in ended.stderr
 
 
 def test_the_example_serves_an_export(path, tmp_path, monkeypatch):
