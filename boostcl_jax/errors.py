@@ -16,6 +16,10 @@ class DamagedModel(UserError):
 
     def __init__(self, path: object, problem: str) -> None:
         super().__init__(f"The model is damaged at {path}: {problem}. Restore it from a copy.")
+        self.path, self.problem = path, problem
+
+    def __reduce__(self) -> tuple[type, tuple[object, str]]:  # so that it can leave a worker process
+        return type(self), (self.path, self.problem)
 
 
 def abridge(items: Sequence[object], shown: int = 3) -> str:

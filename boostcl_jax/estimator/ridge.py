@@ -13,6 +13,7 @@ from boostcl_jax.estimator.base import HeadClassifier, Task, check_memory, head_
 from boostcl_jax.heads import calibration
 from boostcl_jax.heads.ridge.head import Ridge, RidgeState, voting_weights
 from boostcl_jax.runtime.context import Moments
+from boostcl_jax.runtime.forks import refuse_if_forked
 
 
 class _Fit(NamedTuple):
@@ -119,4 +120,5 @@ class BoostedRidgeClassifier(HeadClassifier):
         return calibration.logits(self._learned.calibration, scores)
 
     def _scoring_head(self) -> Ridge:
+        refuse_if_forked()
         return dataclasses.replace(self._learned.head, combine=self.combine, gamma=self.gamma)

@@ -13,7 +13,7 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from boostcl_jax import UserError, export, load
+from boostcl_jax import BoostedRidgeClassifier, DamagedModel, UserError, export, load
 from tests import synthetic
 
 IMAGES = [synthetic.image(number % 3, 900 + number, noise=90) for number in range(9)]
@@ -75,3 +75,16 @@ def test_the_example_serves_an_export(path, tmp_path, monkeypatch):
         assert answer == {"label": "b", "confidence": pytest.approx(expected.max())}
         refusal = client.post("/predict", content=b"no image")
         assert (refusal.status_code, "not an image" in refusal.text) == (422, True)
+
+
+def test_the_ridge_estimator_fails_at_once_in_a_forked_worker(monkeypatch):
+    features, labels = synthetic.blobs(20, 2)
+    head = BoostedRidgeClassifier(views=1, width=8).fit(features, labels)
+    monkeypatch.setattr("boostcl_jax.runtime.forks._started_in", {-1})
+    with pytest.raises(UserError, match="spawn"):
+        head.predict(features)
+
+
+def test_a_damaged_models_error_can_leave_a_worker():
+    error = DamagedModel("model", "it is cut short")
+    assert str(pickle.loads(pickle.dumps(error))) == str(error)
