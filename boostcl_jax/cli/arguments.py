@@ -137,10 +137,10 @@ def _build_parser() -> argparse.ArgumentParser:
     for sub in (learn, evaluate, compare):
         sub.add_argument("source", metavar="SOURCE")
         sub.add_argument("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
-    for sub in (learn, evaluate, forget, merge):
+    for sub in (learn, evaluate, compare, forget, merge):
         meaning = "NAME is the model's CLASS"
         sub.add_argument("--same", type=_parse_pair, action="append", default=[], metavar="NAME=CLASS", help=meaning)
-    for sub in (learn, evaluate, merge):
+    for sub in (learn, evaluate, compare, merge):
         sub.add_argument("--distinct", action="store_true", help="take alike or compound names as classes of their own")
     for sub in (learn, evaluate, info, rename, forget, merge, doctor, suggest, compare):
         sub.add_argument("--json", action="store_true", help="print JSON")

@@ -74,6 +74,8 @@ def _configure_process(arguments: argparse.Namespace, logger: logging.Logger) ->
     distributed = getattr(arguments, "distributed", False)
     if not distributed:
         _silence_false_errors()
+    if arguments.command == "suggest":  # its products are small, and on a busy machine threads double their time
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from boostcl_jax.runtime import process
     from boostcl_jax.runtime.hosts import Hosts
 

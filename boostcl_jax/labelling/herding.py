@@ -72,7 +72,7 @@ def _herd(tokens: np.ndarray, weights: np.ndarray, gaps: np.ndarray, radius: flo
     queue, picks = [(-np.inf, row) for row in range(len(tokens))], list[int]()
     while queue and len(picks) < count:
         _, row = heapq.heappop(queue)
-        if coverage[row] > np.exp(-radius):  # a near copy of a pick
+        if picks and coverage[row] > np.exp(-radius):  # a near copy of a pick
             continue
         entry = (-float(np.maximum(kernel[row] - coverage, 0) @ weights), row)
         if queue and entry > queue[0]:

@@ -152,13 +152,21 @@ function ask() {
   offerClasses(0);
 }
 
-// Lists the classes that hold the typed text, the shortest first, and then that text as a new class.
+// Says whether a text is a class's name, or stops within one of its words. "Orange" is more likely a class of its own
+// than the start of "Orange-Juice", and so are "apple" beside "pineapple" and "1" beside "10".
+function abbreviates(text, name) {
+  return !text || (name.toLowerCase().startsWith(text.toLowerCase()) && /^(\p{L}|$)/u.test(name.slice(text.length)));
+}
+
+// Lists the classes that the typed text abbreviates, then that text as a new class, then other classes that hold it.
 function offerClasses(place) {
   const typed = find("input").value.trim();
   const known = new Set([...content.classes, ...cards.map((card) => card.label), ...decisions.values()]);
   const matches = [...known].filter((name) => name && name.toLowerCase().includes(typed.toLowerCase()));
   matches.sort((one, other) => (other === typed) - (one === typed) || (typed ? one.length - other.length : 0));
-  offers = [...matches.slice(0, OFFERED), ...(typed && !known.has(typed) ? [typed] : [])];
+  const likely = matches.filter((name) => abbreviates(typed, name)).slice(0, OFFERED);
+  const others = matches.filter((name) => !likely.includes(name)).slice(0, OFFERED - likely.length);
+  offers = [...likely, ...(typed && !known.has(typed) ? [typed] : []), ...others];
   offered = (place + offers.length) % offers.length || 0;
   const items = offers.map((name, index) => {
     const item = document.createElement("li");
@@ -181,8 +189,10 @@ function save() {
   // An apostrophe keeps a spreadsheet from running a name as a formula, and `learn` takes it off again.
   const quote = (text) => `"${text.replace(/^(?=[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
   const rows = listConfirmed().map((card) => `${quote(card.path)},${quote(decisions.get(card.number))}\n`);
+  // A byte of a file's name that is not UTF-8 is spelled as in the tables that the commands write.
+  const spell = (row) => row.replace(/\p{Surrogate}/gu, (half) => `\\u${half.charCodeAt(0).toString(16)}`);
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob(["\ufeffpath,label\n", ...rows], { type: "text/csv" }));
+  link.href = URL.createObjectURL(new Blob(["\ufeffpath,label\n", ...rows.map(spell)], { type: "text/csv" }));
   link.download = content.savedAs;
   link.click();
 }

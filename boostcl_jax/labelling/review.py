@@ -31,13 +31,20 @@ class Card(NamedTuple):
     label: str = ""  # the one that it came with, if any
 
 
-def check_target(file: str | os.PathLike[str] | None, flag: str, images: Iterable[Any] = ()) -> None:
-    """Refuses, before any long work, a file that `write` could not write, and images that a table cannot name."""
+def check_target(
+    file: str | os.PathLike[str] | None, flag: str, images: Iterable[Any] = (), sources: Iterable[Any] = ()
+) -> None:
+    """Refuses at once a file that cannot be written or is one of the `sources`, and images that have no paths."""
     if file is None:
         return
     path = Path(file).expanduser()
     if path.suffix.lower() not in (".csv", ".html") or path.is_dir() or not path.parent.is_dir():
         raise UserError(f"{flag} takes a .csv or an .html file in a folder that exists, not {file}.")
+    if not os.access(path.parent, os.W_OK):
+        raise UserError(f"Cannot write to {path.parent}. Give {flag} a file in another folder.")
+    read = (Path(one).expanduser() for one in sources if isinstance(one, str | os.PathLike))
+    if path.exists() and any(one.exists() and one.samefile(path) for one in read):
+        raise UserError(f"{flag} would overwrite {file}, the table that is being read. Name another file.")
     if not all(isinstance(image, str | os.PathLike) for image in images):
         raise UserError(f"{flag} lists images by their paths, and some of these are in memory. Pass files.")
 
@@ -54,7 +61,7 @@ def write(
         classes: The names that the page offers.
         reading: How the model sees an image's samples, which is how the page shows them.
     """
-    target, cards = Path(file).expanduser(), [card._replace(path=os.path.abspath(card.path)) for card in cards]
+    target, cards = Path(file).expanduser(), [card._replace(path=make_absolute(card.path)) for card in cards]
     with draft_of(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
         if target.suffix.lower() == ".html":
             stream.write(_build_page(title, f"{target.stem}-labels.csv", cards, classes, reading))
@@ -63,6 +70,11 @@ def write(
         else:
             rows = [card._replace(label=card.guess)._asdict() for card in cards]
             write_table(stream, rows, ["path", "label", "confidence"])
+
+
+def make_absolute(path: str | os.PathLike[str]) -> str:
+    """Returns a path that holds from any folder. Links are followed only for "..", which may lead out of one."""
+    return os.path.realpath(path) if ".." in Path(path).parts else os.path.abspath(path)
 
 
 def write_table(stream: TextIO, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:

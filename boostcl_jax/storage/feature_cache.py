@@ -26,8 +26,11 @@ def folder() -> Path:
 
 def clear() -> None:
     """Deletes the features of all images, whichever model they were for."""
-    if folder().exists():
-        shutil.rmtree(folder())
+    try:
+        if folder().exists():
+            shutil.rmtree(folder())
+    except OSError as error:
+        raise UserError(f"Cannot delete the features in {folder()}: {error}. Remove them, and try again.") from error
 
 
 class FeatureCache(ByteCache):
@@ -42,9 +45,12 @@ class FeatureCache(ByteCache):
         try:
             super().__init__(folder(), SIZE_LIMIT)
         except (OSError, sqlite3.Error) as error:
-            raise UserError(
-                f"Cannot keep features in {folder()}: {error}. Delete that folder, or set XDG_CACHE_HOME to another."
-            ) from error
+            raise _unusable_error(error) from error
+
+    def __exit__(self, *failure: object) -> None:
+        super().__exit__()
+        if isinstance(failure[1], sqlite3.Error):  # the disk is full, or another process has purged the cache
+            raise _unusable_error(failure[1]) from failure[1]
 
     def get_features(self, digests: Iterable[bytes]) -> dict[bytes, np.ndarray]:
         """Returns the features of those images that it holds, by their digests."""
@@ -64,3 +70,8 @@ class FeatureCache(ByteCache):
                 facts = os.path.abspath(image), file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
                 stamps[row] = hashlib.sha256(self._prefix + ascii(facts).encode()).digest()
         return stamps
+
+
+def _unusable_error(error: Exception) -> UserError:
+    advice = "Delete that folder, or set XDG_CACHE_HOME to another."
+    return UserError(f"Cannot keep features in {folder()}: {error}. {advice}")

@@ -18,8 +18,8 @@ DIGEST_BYTES = 16
 Seen = Counter[tuple[bytes, str]]
 """How often a model has learned each image under each class name. An image is known by the digest of its pixels."""
 
-Files = dict[bytes, str]
-"""The absolute path from which each image was learned, by its digest. An image from memory has none."""
+Files = dict[tuple[bytes, str], str]
+"""The absolute path from which each image was learned, by its digest and class name. One from memory has none."""
 
 
 class ForgottenClass(NamedTuple):
@@ -59,7 +59,8 @@ class Generation:
         """Returns where its images came from. Formats before 4 did not note that."""
         notes = self.image_notes()
         paths = os.fsdecode(notes["paths"].tobytes()).split("\0")
-        return {bytes(digest): path for digest, path in zip(notes["digests"], paths, strict=False) if path}
+        rows = zip(notes["digests"], notes["labels"], paths, strict=False)
+        return {(bytes(digest), self.record.classes[label]): path for digest, label, path in rows if path}
 
     def forgotten(self) -> list[ForgottenClass]:
         """Returns the classes that were forgotten without their images, and have not been purged."""
@@ -99,7 +100,9 @@ def write(
     left = [(digest, label) for label, one in enumerate(forgotten) for digest in sorted(one.digests.elements())]
     notes = _tabulate(learned) | {f"forgotten_{name}": array for name, array in _tabulate(left).items()}
     notes["forgotten_totals"] = np.array([one.total for one in forgotten])
-    notes["paths"] = np.frombuffer(os.fsencode("\0".join(files.get(digest, "") for digest, _ in learned)), np.uint8)
+    renamed = {digest: file for (digest, name), file in files.items() if (digest, name) not in seen}
+    paths = [files.get((digest, name)) or renamed.get(digest, "") for digest, name in sorted(seen.elements())]
+    notes["paths"] = np.frombuffer(os.fsencode("\0".join(paths)), np.uint8)
     arrays.save(path / "state", state, checkpoint=True)
     arrays.save(path / "images", notes)
     arrays.write_json(path / "record.json", record.to_json())

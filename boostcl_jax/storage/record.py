@@ -22,7 +22,7 @@ class Lesson:
     command: str  # "train", "learn", "rename", "forget" or "merge"
     images: int  # that it learned, forgot or took over
     new_classes: int
-    fingerprint: str  # of the training data
+    fingerprint: str  # of the training data, for "train"
     seconds: dict[str, float] = field(default_factory=dict)
     scores: dict[str, Any] = field(default_factory=dict)  # on the test images, for "train"
     class_fingerprints: list[str] = field(default_factory=list)  # of each class's name and files; only in format 1

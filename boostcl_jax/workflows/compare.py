@@ -54,6 +54,8 @@ def compare(
     methods: Sequence[str] = METHODS,
     backbones: Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
+    same: Mapping[str, str] | None = None,
+    distinct: bool = False,
     skip_unreadable: bool = False,
     verbose: bool = False,
 ) -> dict[str, Any]:
@@ -68,6 +70,8 @@ def compare(
         methods: The methods to try.
         backbones: The backbones to try, if not the default one.
         overrides: Config values by dotted key, for all of them.
+        same: The class for each name in the source that is spelled another way.
+        distinct: Whether names that differ only by case, spaces or Unicode form are meant as different classes.
         skip_unreadable: Whether to leave out files that cannot be read, instead of refusing.
         verbose: Whether to show progress bars.
 
@@ -78,7 +82,7 @@ def compare(
         features count at what they cost), and the model's `megabytes` without the backbone.
     """
     options.check(overrides, None)
-    names, images = check_images.list_labelled(source, labels, known=[])
+    names, images = check_images.list_labelled(source, labels, [], same, distinct)
     choices = _list_choices(methods, backbones, overrides or {})
     models = [create(resolve_settings(None, method, settings)) for method, settings in choices]
     monitor = Monitor(verbose)
@@ -107,12 +111,14 @@ def compare(
     best = max(trials, key=lambda trial: trial.right.mean())
     rows = [_summarise_trial(model, trial, best) for model, trial in zip(models, trials, strict=True)]
     chosen = min(range(len(rows)), key=lambda row: (rows[row]["clearly_worse"], trials[row].seconds))
+    flags = [f"--same={name}={meant}" for name, meant in (same or {}).items()]
+    flags += ["--distinct"] * bool(distinct) + ["--skip-unreadable"] * bool(skip_unreadable)
     return {
         "learned": int(np.sum(~held)),
         "held_back": int(np.sum(held)),
         "rows": rows,
         "recommended": rows[chosen],
-        "command": _spell_command(source, *choices[chosen], skip_unreadable),
+        "command": _spell_command(source, *choices[chosen], flags),
     }
 
 
@@ -184,7 +190,7 @@ def _summarise_trial(model: Model, trial: _Trial, best: _Trial) -> dict[str, Any
     }
 
 
-def _spell_command(source: Images, method: str, overrides: Mapping[str, Any], skip_unreadable: bool) -> str:
+def _spell_command(source: Images, method: str, overrides: Mapping[str, Any], flags: Sequence[str]) -> str:
     named = os.fspath(source) if isinstance(source, str | os.PathLike) else "SOURCE"
-    flags = [f"--config.{key}={value}" for key, value in overrides.items()] + ["--skip-unreadable"] * skip_unreadable
-    return shlex.join(["boostcl", "learn", "my-model", named, "--method", method, *flags])
+    settings = [f"--config.{key}={value}" for key, value in overrides.items()]
+    return shlex.join(["boostcl", "learn", "my-model", named, "--method", method, *settings, *flags])

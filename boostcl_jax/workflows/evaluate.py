@@ -66,7 +66,7 @@ def evaluate_with_answers(
     """Returns what `evaluate` does, and the answers behind it."""
     monitor, encoders = Monitor(verbose), model.method.encoders.values()
     names, images = check_images.list_labelled(source, labels, model.classes, same, distinct)
-    review.check_target(errors, "--errors", images.images)
+    review.check_target(errors, "--errors", images.images, [source])
     checked = check_images.check(names, images, encoders, skip_unreadable=skip_unreadable, monitor=monitor)
     answers = labelled.predict(model, checked.names, checked.images, monitor)
     summary = labelled.summarise(answers, model.classes, threshold)

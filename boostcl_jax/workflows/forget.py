@@ -74,9 +74,8 @@ def forget(
     store.record()  # refuses what is no model, before the lock would make it a folder
     with store.writing():
         record = store.record()
-        if purge:
-            feature_cache.clear()
         if source is None and not names:
+            feature_cache.clear()
             store.purge()
             return {"images": 0, "removed": [], "classes": record.classes}
         before = sums.read(store, sums.load_additive(store, "forget", backbone))
@@ -95,6 +94,8 @@ def forget(
                 after = after.minus(sums.sum_images(before.model, checked, learned, monitor))
         if not after.classes:
             raise UserError(f"That is all that {store.path} has learned. To start again, delete the folder.")
+        if purge:  # only now, so that a refusal costs no features
+            feature_cache.clear()
         kept = set(after.classes)
         sums.commit(store, after, "forget", images, purge)
     return {

@@ -63,10 +63,13 @@ def info(model: str | os.PathLike[str], *, files: bool = False) -> dict[str, Any
 
 
 def _list_files(generation: Generation) -> dict[str, Any]:
-    seen, paths = generation.seen(), generation.files()
-    listed = sorted((name, paths[digest]) for digest, name in seen if digest in paths)
-    # Neither `train` nor format 1 notes single images.
-    unnoted = sum(one.images for one in generation.record.lessons if one.command == "train" or one.class_fingerprints)
+    record, seen = generation.record, generation.seen()
+    listed = sorted((name, path) for (_, name), path in generation.files().items())
+    # Format 1 notes no single images, and `train` does so only for a method that can forget.
+    notes_all = {name for _, name in seen} == set(record.classes)
+    unnoted = sum(
+        one.images for one in record.lessons if one.class_fingerprints or (one.command == "train" and not notes_all)
+    )
     return {
         "files": [{"path": path, "label": name} for name, path in listed],
         "unlisted": len(seen) - len(listed) + unnoted,

@@ -92,7 +92,7 @@ def learn(
         NumericalError: A loss or a solve is not finite.
     """
     options.check(overrides, callback)
-    review.check_target(suspects, "--suspects")
+    review.check_target(suspects, "--suspects", sources=[source, check])
     if max_drop is not None and (check is None or not isinstance(max_drop, numbers.Real) or not max_drop >= 0):
         raise UserError(
             "--max-drop takes 0 or more points, and needs --check SOURCE: the images that it is measured on."

@@ -98,7 +98,7 @@ def merge(
             merged = merged.plus(contents.minus(overlap))
 
     if merged.seen.total() > before or not _is_same_folder(first, target):  # else there is nothing to undo
-        files = {digest: path for other in others for digest, path in _read_files(other).items()}
+        files = {key: path for other in others for key, path in _read_files(other).items()}
         _commit(target, first, merged, merged.seen.total() - before, files)
     added = merged.classes[len(model.classes) :]
     return {"images": merged.seen.total(), "shared": repeats, "added": added, "classes": merged.classes}

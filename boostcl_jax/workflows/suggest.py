@@ -76,7 +76,7 @@ def suggest(
     if not isinstance(count, numbers.Integral) or count < 1:
         raise UserError(f"count is {count!r}. Pass the number of images to label, such as 50.")
     pile = _list_pile(images)
-    review.check_target(out, "--out", pile)
+    review.check_target(out, "--out", pile, images if isinstance(images, list | tuple) else [images])
     current, learned = _open_model(Store(model), overrides or {})
 
     with CachedEncoder(current.method) as cache:

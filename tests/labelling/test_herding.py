@@ -18,6 +18,12 @@ def test_the_first_picks_find_every_class_even_a_rare_one():
     assert set(labels[kept][picks]) == set(range(6))
 
 
+def test_an_image_just_beyond_the_radius_is_picked_despite_rounding():
+    """Or `choose` would offer it again for ever."""
+    for gap in np.linspace(0.05, 0.1, 20, dtype=np.float32):
+        assert herding._herd(np.eye(1), np.ones(1), np.array([gap]), float(gap) - 1e-8, count=1) == [0]
+
+
 def test_picks_are_those_of_the_plain_greedy_rule():
     (tokens, _), doubts = clusters(90, 5), np.random.RandomState(0).uniform(0.1, 1, 80)
     unit = tokens / np.linalg.norm(tokens, axis=1, keepdims=True)

@@ -115,6 +115,25 @@ def test_accepting_a_group_keeps_the_corrections_in_it(show, pets):
     assert read(save(page)) == {"0": "cat", "1": "dog", "2": "cat", "3": "dog", "4": "dog"}
 
 
+@pytest.mark.parametrize(("typed", "known"), [("Orange", "Orange-Juice"), ("apple", "pineapple"), ("1", "10")])
+def test_a_new_name_is_not_taken_for_a_class_that_holds_it(show, pets, typed, known):
+    page = show(pets, [known])
+    label(page, typed)
+    press(page, "l")
+    page.keyboard.insert_text(typed)
+    press(page, "ArrowDown", "Enter")
+    assert read(save(page)) == {"3": typed, "1": known}
+
+
+def test_a_name_that_is_not_utf_8_is_saved_as_in_a_written_table(show, files, tmp_path):
+    cards = [Card(*files("caf\udce9 🍋.png"), "cat", 0.5)]
+    page = show(cards)
+    press(page, "Enter")
+    review.write(tmp_path / "t.csv", "", cards, [], AUTO)
+    for table in (save(page), tmp_path / "t.csv"):
+        assert r"/caf\udce9 🍋.png" in table.read_text(encoding="utf-8")
+
+
 def test_several_are_selected_by_keys_or_by_clicks(show, files):
     page = show([Card(path, "", None) for path in files(*(f"{n}.png" for n in range(12)))])
     press(page, "Enter", "g", "r", "Shift+ArrowRight")  # there is nothing to accept or repeat yet

@@ -180,10 +180,7 @@ def test_learn_and_bench_through_the_local_launcher(boostcl, backbone, dataset, 
     subprocess.run([*launch, "learn", tmp_path / "two", *learn], check=True, timeout=300)
     boostcl("learn", tmp_path / "one", *learn)
     assert_same_model(tmp_path / "two", tmp_path / "one")
-    assert (
-        Store(tmp_path / "two").record().lessons[0].fingerprint
-        == Store(tmp_path / "one").record().lessons[0].fingerprint
-    )
+    assert Store(tmp_path / "two").latest().seen() == Store(tmp_path / "one").latest().seen()
 
     bench = ["bench", "schedule", "--n=50", "--width=64", "--views=3", "--classes=6", "--repeats=1"]
     subprocess.run([*launch, *bench, "--json", tmp_path / "bench.json"], check=True, timeout=300)

@@ -26,8 +26,10 @@ from boostcl_jax import (
     rollback,
     suggest,
 )
+from boostcl_jax.cli.main import main
 from boostcl_jax.features.encoder import PreparedEncoder
 from boostcl_jax.images import loader
+from boostcl_jax.runtime import process
 from boostcl_jax.storage import feature_cache
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows import compare as comparing
@@ -112,6 +114,13 @@ def test_guesses_are_the_models_and_learned_images_are_left_out(boostcl, model, 
     np.testing.assert_allclose(confidences, load(model).predict_proba(paths).max(axis=1), atol=1e-3)
 
 
+def test_the_command_asks_for_one_blas_thread(model, monkeypatch):
+    monkeypatch.setattr(process, "configure", lambda cached: None)
+    monkeypatch.setattr(os, "environ", {})
+    main(["suggest", str(model), "absent", "--out", "page.txt"], configure=True)
+    assert os.environ["OPENBLAS_NUM_THREADS"] == "1"
+
+
 def test_images_in_memory_have_an_index_and_copies_come_once(model, settings, tmp_path):
     images = [synthetic.image(label, 0) for label in (0, 0, 0, 1, 1)]
     rows = suggest(model, images, overrides=settings)["images"]
@@ -138,6 +147,29 @@ def test_a_file_that_cannot_be_written_is_refused_before_any_work(boostcl, model
     assert "--out" in boostcl("suggest", model, pile, "--out", tmp_path / out, status=2).err
     assert "--suspects" in boostcl("learn", model, pile, "--suspects", tmp_path / out, status=2).err
     assert work == {"decoded": 0, "encoded": 0}
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_learning(model, pile, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(UserError, match="Cannot write"):
+        learn(model, pile, suspects=tmp_path / "page.html")
+
+
+def test_the_table_that_is_read_is_never_overwritten(boostcl, model, pile, settings, tmp_path):
+    teach(model, files(pile, "class-[01]/*"), settings)
+    table, text = tmp_path / "labels.csv", f"path,label\n{files(pile)[-1]},class-0\n"
+    table.write_text(text)
+    for command, flag in [("evaluate", "--errors"), ("suggest", "--out"), ("learn", "--suspects")]:
+        assert "overwrite" in boostcl(command, model, table, flag, table, status=2).err
+    assert table.read_text() == text
+
+
+def test_a_path_that_leads_out_of_a_link_stays_right(model, pile, settings, tmp_path):
+    (tmp_path / "link").symlink_to(pile / "class-0")
+    paths = [tmp_path / "link/../class-1/0000.png"]
+    suggest(model, paths, overrides=settings, out=tmp_path / "page.html")
+    teach(model, paths, settings)
+    assert paths[0].samefile(info(model, files=True)["files"][0]["path"])
 
 
 def test_the_suggested_table_is_one_that_learn_reads(model, pile, settings, tmp_path, monkeypatch):
@@ -194,6 +226,32 @@ def test_a_damaged_cache_does_not_stop_learning(model, pile, settings):
     assert teach(model, files(pile), settings)["images"] == 32
     with pytest.raises(UserError, match="Delete that folder"):
         suggest(model, pile)
+
+
+def test_a_cache_that_fills_its_disk_gets_a_clear_error(model, pile, settings, monkeypatch):
+    put = feature_cache.FeatureCache.put
+
+    def put_without_room(cache, *entries):
+        cache._entries._sql("PRAGMA max_page_count = 1")
+        put(cache, *entries)
+
+    monkeypatch.setattr(feature_cache.FeatureCache, "put", put_without_room)
+    with pytest.raises(UserError, match="disk is full"):
+        suggest(model, pile, overrides=settings)
+
+
+def test_a_purge_that_is_refused_changes_nothing(model, pile, settings, monkeypatch):
+    teach(model, files(pile), settings)
+    suggest(model, pile)
+    with pytest.raises(UserError, match="typo"):
+        forget(model, classes=["typo"], purge=True)
+    assert feature_cache.folder().exists()
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="Cannot delete"):
+        patch.setattr(feature_cache, "folder", lambda: files(pile)[0])  # which is no folder
+        forget(model, classes=["class-0"], purge=True)
+    assert len(info(model)["classes"]) == 4
+    forget(model, classes=["class-0"], purge=True)
+    assert not feature_cache.folder().exists()
 
 
 def test_errors_and_suspects_are_listed_with_both_classes(boostcl, model, pile, settings, tmp_path):
@@ -267,6 +325,31 @@ def test_no_export_holds_a_path_and_a_purge_leaves_none_of_a_forgotten_image(mod
     assert b"class-1/0003.png" not in stored_bytes(model) and b"class-2/0003.png" in stored_bytes(model)
 
 
+def test_no_hash_of_a_lone_image_outlives_a_purge(model, pile, settings):
+    teach(model, files(pile)[1:], settings)
+    teach(model, files(pile)[:1], settings)
+    forget(model, files(pile)[:1], purge=True)
+    assert not any(lesson.fingerprint for lesson in Store(model).record().lessons)
+
+
+def test_copies_in_two_classes_keep_their_own_paths(model, pile, settings):
+    copy = shutil.copy(pile / "class-0/0000.png", pile / "class-1/copy.png")
+    teach(model, files(pile), settings)
+    rename(model, "class-1", "one")
+    listed = {row["path"]: row["label"] for row in info(model, files=True)["files"]}
+    assert (listed[str(pile / "class-0/0000.png")], listed[str(copy)]) == ("class-0", "one")
+    forget(model, [copy], ["one"], purge=True)
+    assert b"copy.png" not in stored_bytes(model)
+
+
+@pytest.mark.parametrize("method", ["lda", "ncm"])
+def test_the_images_of_a_run_are_counted_once(boostcl, model, settings, tmp_path, method):
+    source = synthetic.write_benchmark(tmp_path / "data", classes=4, train=5, test=2)
+    flags = synthetic.flags(settings | {"data.source": source, "data.num_tasks": 2})
+    boostcl("train", "--config", f"folder:{method}", "--workdir", model, *flags)
+    assert info(model, files=True) == {"files": [], "unlisted": 20}
+
+
 def test_images_without_a_file_are_counted(boostcl, model, pile, settings):
     learn(model, [files(pile)[0], synthetic.image(5, 0)], ["a", "b"], overrides=settings)
     assert info(model, files=True)["unlisted"] == 1
@@ -293,6 +376,15 @@ def test_compare_recommends_a_command_that_works(boostcl, backbone, pile, settin
 def test_compare_prefers_the_quicker_of_equals(boostcl, pile, settings):
     said = boostcl("compare", pile, "--methods", "one-pass", "lda", *synthetic.flags(settings)).out
     assert said.count("100.0% ±") == 2 and "--method lda" in said
+
+
+@pytest.mark.parametrize(("flag", "classes"), [("--distinct", 3), ("--same=Rose=rose", 2)])
+def test_compare_takes_the_flags_that_it_advises(boostcl, settings, tmp_path, monkeypatch, flag, classes):
+    monkeypatch.chdir(tmp_path)
+    synthetic.write_classes(tmp_path / "pile", {"Rose": 0, "rose": 1, "tulip": 2}, 4, noise=60)
+    said = boostcl("compare", "pile", "--methods", "lda", flag, "--json", *synthetic.flags(settings))
+    boostcl(*shlex.split(json.loads(said.out)["command"])[1:])
+    assert len(info("my-model")["classes"]) == classes
 
 
 def test_compare_keeps_near_copies_on_one_side(settings, monkeypatch):

@@ -19,6 +19,7 @@ from boostcl_jax.images.loader import decode_each
 from boostcl_jax.images.reading import ANY_BANDS, AUTO, Reading
 from boostcl_jax.images.sets import ImageSet, LazyImages
 from boostcl_jax.images.spool import Spool
+from boostcl_jax.labelling.review import make_absolute
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources import labelled
@@ -55,8 +56,8 @@ class CheckedImages(NamedTuple):
         """The absolute path of each image that was given as one."""
         if isinstance(self.given, LazyImages):  # a dataset would have to fetch every image again
             return {}
-        sources = zip(self.digests, (self.given[position] for position in self.positions), strict=True)
-        return {digest: os.path.abspath(one) for digest, one in sources if isinstance(one, str | os.PathLike)}
+        sources = zip(self.keys, (self.given[position] for position in self.positions), strict=True)
+        return {key: make_absolute(one) for key, one in sources if isinstance(one, str | os.PathLike)}
 
     def subset(self, kept: Bool[np.ndarray, " n"]) -> "CheckedImages":
         """Returns only these images, and only the classes that then have any."""

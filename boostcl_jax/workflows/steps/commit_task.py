@@ -94,7 +94,9 @@ def commit_task(
             scores = test(state, context)
     if cache:
         monitor.seconds["reused"] = cache.saved_seconds - saved_before
-    lesson = Lesson(command, len(data), len(new_classes), fingerprint, monitor.seconds, scores)
+    # Only a run needs its fingerprints again. That of a small `learn` would tell an image after a purge, or in exports.
+    kept = fingerprint if command == "train" else ""
+    lesson = Lesson(command, len(data), len(new_classes), kept, monitor.seconds, scores)
     arithmetic = sorted({*record.arithmetic, model.method.for_learning().main.encoder.arithmetic})
     record = replace(record, arithmetic=arithmetic).after(lesson, record.classes + new_classes)
     seen.update(zip(digests, (record.classes[label] for label in data.labels), strict=False))
