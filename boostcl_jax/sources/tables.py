@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -174,7 +175,9 @@ def _find_file(folder: Path, cell: str) -> Path | None:
     if os.path.isfile(written):
         return written
     tidy = _tidy(cell)
-    spellings = dict.fromkeys([tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy)])
+    # Our own tables escape the bytes of a name that is not UTF-8.
+    unescaped = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda byte: chr(int(byte[1], 16)), cell)
+    spellings = dict.fromkeys([unescaped, tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy)])
     return next(filter(os.path.isfile, (folder / text for text in spellings if text != cell)), None)
 
 

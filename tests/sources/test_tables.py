@@ -248,3 +248,9 @@ def test_rows_above_a_list_are_not_dropped_unremarked(read, caplog):
     assert not caplog.messages
     assert read("a/1.pgn,x\nb/2.png,y\n") == [("b/2.png", "y")]
     assert "is read from row 2" in caplog.text
+
+
+def test_a_file_whose_name_is_not_utf_8_is_found_as_our_tables_spell_it(make_files):
+    root = make_files("caf\udce9.png")
+    (root / "files.csv").write_text("path,label\ncaf\\udce9.png,a\n")
+    assert list(read_source(root / "files.csv")[1].images) == [root / "caf\udce9.png"]
