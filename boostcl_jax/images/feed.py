@@ -43,7 +43,7 @@ class Feed:
 
     Args:
         images: The task's images.
-        transforms: Each gives one view of every image. The first of ours says how the images are read.
+        transforms: Each gives one view of every image.
         on_device: Whether the devices finish the views, and decoded images are kept. It has no effect if a transform
             is not one of ours.
         hosts: The hosts that train together.

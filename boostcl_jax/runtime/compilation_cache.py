@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
 from etils import epath
@@ -82,8 +83,6 @@ def _claim_subfolder(folder: str | None, hosts: Hosts) -> str:
 
     It begins with the leading host's name, so its lock need not reach other machines, which on a cluster it may not.
     """
-    import filelock  # which a lone host need not wait for
-
     name = ""
     if folder and hosts.leads:
         locks = cache_folder("xla") if "://" in folder else Path(folder)

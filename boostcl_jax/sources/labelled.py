@@ -85,7 +85,9 @@ def from_memory(
     distinct: bool = False,
     known: Collection[str] = (),
 ) -> tuple[list[str], ImageSet]:
-    """Pairs a program's images with their labels, as `read_source` does for a SOURCE. No image is decoded.
+    """Pairs a program's images with their labels, as `read_source` does for a SOURCE.
+
+    No image is decoded, except by a PyTorch dataset, which gives a label only with its image.
 
     Args:
         images: Paths, encoded bytes, PIL images or RGB arrays, in a list, a generator, a pandas Series or one array; or

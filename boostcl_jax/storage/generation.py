@@ -44,27 +44,28 @@ class Generation:
         """Returns the named arrays of its state."""
         return migrations.migrate("state", arrays.load(self.path / "state"), self.record.format_version)
 
+    @functools.cached_property
     def image_notes(self) -> arrays.Arrays:
-        """Returns the named arrays that it keeps about single images. Format 1 kept none."""
+        """The named arrays that it keeps about single images. Format 1 kept none."""
         version = self.record.format_version
         return migrations.migrate("images", arrays.load(self.path / "images") if version > 1 else {}, version)
 
     def seen(self) -> Seen:
         """Returns the images that it is known to have learned."""
-        notes = self.image_notes()
+        notes = self.image_notes
         names = [self.record.classes[label] for label in notes["labels"]]
         return Seen(zip(map(bytes, notes["digests"]), names, strict=True))
 
     def files(self) -> Files:
         """Returns where its images came from. Formats before 4 did not note that."""
-        notes = self.image_notes()
+        notes = self.image_notes
         paths = os.fsdecode(notes["paths"].tobytes()).split("\0")
         rows = zip(notes["digests"], notes["labels"], paths, strict=False)
         return {(bytes(digest), self.record.classes[label]): path for digest, label, path in rows if path}
 
     def forgotten(self) -> list[ForgottenClass]:
         """Returns the classes that were forgotten without their images, and have not been purged."""
-        notes = self.image_notes()
+        notes = self.image_notes
         classes = [ForgottenClass(Counter(), total) for total in notes["forgotten_totals"]]
         for digest, label in zip(notes["forgotten_digests"], notes["forgotten_labels"], strict=True):
             classes[label].digests[bytes(digest)] += 1

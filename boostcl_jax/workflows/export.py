@@ -16,7 +16,7 @@ from boostcl_jax.learning.tracing import TracedPrediction, encoder_weights
 from boostcl_jax.model import Model, bundle_backbones, load
 from boostcl_jax.runtime.filesystems import draft_of
 from boostcl_jax.storage import export as exports
-from boostcl_jax.storage.arrays import is_remote
+from boostcl_jax.storage.arrays import flatten, is_remote
 from boostcl_jax.storage.store import Store
 from boostcl_jax.workflows.steps import older_models
 
@@ -57,19 +57,20 @@ def export(
         raise UserError(f"The format is {format!r}; use {' or '.join(FORMATS)}.")
     if is_remote(out):
         raise UserError(f"An export is written to this machine, not to {out}. Copy it there afterwards.")
-    if format == "native" and int8:
+    store = Store(model)
+    open_model = functools.partial(load, model, backbone, first_backbone, dtype="float32")  # which needs no engine
+    if format == "onnx":
+        opened = open_model()
+        if older_models.doubts_nothing(store, flatten(opened.state)):
+            opened = older_models.acquaint(store, opened)
+        write_onnx(opened, Path(out).expanduser(), int8)
+        return {"classes": opened.classes}
+    if int8:
         raise UserError("--int8 goes with --format onnx. A native export takes --dtype int8 when it predicts.")
-    if format == "native" and Path(out).suffix.lower() == ".onnx":
+    if Path(out).suffix.lower() == ".onnx":
         raise UserError(f"{out} would be a native export, which is a folder. For an ONNX file, add --format onnx.")
-    store, beside = Store(model), None
     record, state = exports.read(store)
-    if format == "onnx" or with_backbone:
-        opened = load(model, backbone, first_backbone, dtype="float32")  # as reading weights needs no engine
-        if format == "onnx":
-            opened = older_models.acquaint(store, opened) if older_models.doubts_nothing(store, state) else opened
-            write_onnx(opened, Path(out).expanduser(), int8)
-            return {"classes": opened.classes}
-        beside = functools.partial(bundle_backbones, opened)
+    beside = functools.partial(bundle_backbones, open_model()) if with_backbone else None
     state = older_models.acquaint_arrays(store, state, backbone, first_backbone)
     exports.write(out, record, state, beside)
     return {"classes": record.classes}

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from boostcl_jax.heads.discriminant.confidence import Constants, Expectation
+from boostcl_jax.heads.discriminant.confidence import Constants, Curve, Expectation, calibrate, expect
 from boostcl_jax.heads.discriminant.solution import Solution
 from boostcl_jax.heads.kernels import Kernels
 from boostcl_jax.runtime.arrays import Array
@@ -52,6 +52,20 @@ def describe(
     return Familiarity(sketch, places @ sketch, np.maximum(np.einsum("cw,wc->c", places, weights), TINY))
 
 
+def prepare_prediction(
+    solution: Solution, kernels: Kernels
+) -> tuple[Float[np.ndarray, "width classes"], Curve, Familiarity]:
+    """Returns a solution's weights, which give scores in units of the knee, its curve and its familiarity.
+
+    They hold NaN if the solution does, which is the caller's to report.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        expected = expect(solution)
+        curve = calibrate(expected)
+        weights = (solution.directions / (solution.lengths * curve.knee)).astype(np.float32)
+        return weights, curve, describe(solution, expected, weights, kernels)
+
+
 def compare(
     familiarity: Familiarity, centred: Float[Array, "n width"], weights: Float[np.ndarray, "width classes"]
 ) -> tuple[Float[Any, "n classes"], Float[Any, "n classes"]]:
@@ -67,6 +81,13 @@ def compare(
     return xp.minimum(scores, float(np.log(MOST_SCORE))), xp.log(xp.clip(squares, 1e-4, 1 / TINY)) / 2
 
 
+def scale_logits(probabilities: Float[Array, "n classes"], factor: Array | float) -> Float[Any, "n classes"]:
+    """Returns the probabilities that their logits give when multiplied by a factor."""
+    xp = probabilities.__array_namespace__()
+    powers = xp.exp(xp.log(xp.maximum(probabilities, TINY)) * factor)
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
 def discount(
     probabilities: Float[Array, "n classes"],
     log_scores: Float[Array, "n classes"],
@@ -76,7 +97,7 @@ def discount(
     """Returns p, from the softmax of the logits and from what `compare` gives."""
     xp = probabilities.__array_namespace__()
     nearest = xp.clip(log_distances.min(axis=1, keepdims=True), *np.log(FLATTENED).tolist())
-    flattened = xp.exp(xp.log(xp.maximum(probabilities, TINY)) * xp.exp(constants.flattening_power * nearest))
+    flattened = scale_logits(probabilities, xp.exp(constants.flattening_power * nearest))
     log_odds = constants.familiar_odds + constants.score_power * log_scores + constants.distance_power * log_distances
     unknown = (1 - LEAST_FAMILIAR) * (1 - xp.tanh(log_odds.max(axis=1, keepdims=True).astype(float) / 2)) / 2
-    return (1 - unknown) * flattened / flattened.sum(axis=1, keepdims=True) + unknown / probabilities.shape[1]
+    return (1 - unknown) * flattened + unknown / probabilities.shape[1]

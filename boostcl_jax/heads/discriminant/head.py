@@ -14,7 +14,7 @@ from boostcl_jax.errors import NumericalError, UserError
 from boostcl_jax.heads import copies, projection, tiling, xla
 from boostcl_jax.heads.discriminant import familiarity, solution
 from boostcl_jax.heads.discriminant import sums as algebra
-from boostcl_jax.heads.discriminant.confidence import FITTED, SOME_CLASSES, Curve, calibrate, expect
+from boostcl_jax.heads.discriminant.confidence import FITTED, SOME_CLASSES, Curve, expect
 from boostcl_jax.heads.discriminant.familiarity import Familiarity
 from boostcl_jax.heads.discriminant.solution import Part, Solution
 from boostcl_jax.heads.discriminant.sums import Sums
@@ -262,11 +262,7 @@ class Discriminant(AdditiveHead, DoubtingHead, TraceableHead):
 
     def _commit(self, sums: Sums, found: Solution, ledger: Ledger) -> tuple[LdaState, Curve]:
         """Writes the sums to the ledger, and returns their calibrated state."""
-        with np.errstate(invalid="ignore", over="ignore"):  # `_broadcast` reports it
-            expected = expect(found)
-            curve = calibrate(expected)
-            weights = (found.directions / (found.lengths * curve.knee)).astype(np.float32)
-            described = familiarity.describe(found, expected, weights, self._kernels)
+        weights, curve, described = familiarity.prepare_prediction(found, self._kernels)  # `_broadcast` reports a NaN
         state = self._zero_state(len(weights), sums.counts, sums.dropped)._replace(
             weights=weights,
             centre=found.centre.astype(np.float32),

@@ -68,10 +68,7 @@ def solve(
     sums = Sums(pack(scatter * counts.sum() / masses.sum()).astype(np.float32), counts[:, None] * means, counts)
     with np.errstate(invalid="ignore", over="ignore"):
         found = solution.solve(sums, surplus, [solution.Part(len(gram), 1)], DISCRIMINANT_SHRINKAGE, blas)
-        expected = confidence.expect(found)
-        curve = confidence.calibrate(expected)
-        weights = (found.directions / (found.lengths * curve.knee)).astype(np.float32)
-        described = familiarity.describe(found, expected, weights, blas)
+    weights, curve, described = familiarity.prepare_prediction(found, blas)
     return Judge(weights, found.centre.astype(np.float32), np.asarray(curve.scale, np.float32), described)
 
 
@@ -92,9 +89,8 @@ def discount(
     """Returns the ridge head's probabilities, with a confidence between its own and the judge's in the same label."""
     xp, centred = z.__array_namespace__(), z - judge.centre
     ratios = familiarity.compare(judge.familiarity, centred, judge.weights)
-    sharpening = float(np.interp(len(counts), *SHARPENING))
-    sharpened = xp.exp(sharpening * xp.log(xp.maximum(probabilities, familiarity.TINY)))
-    own = familiarity.discount(sharpened / sharpened.sum(axis=1, keepdims=True), *ratios, confidence.FITTED)
+    sharpened = familiarity.scale_logits(probabilities, float(np.interp(len(counts), *SHARPENING)))
+    own = familiarity.discount(sharpened, *ratios, confidence.FITTED)
     second = calibration.probabilities(None, judge.scale * xp.arcsinh(centred @ judge.weights))
     second = familiarity.discount(second, *ratios, confidence.FITTED)
 

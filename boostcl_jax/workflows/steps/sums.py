@@ -197,9 +197,11 @@ def admit(
     store: Store, model: Model, images: CheckedImages, relabelled: Seen, monitor: Monitor
 ) -> tuple[Model, Revision]:
     """Returns the model that is to learn these images: without their remains, and without the `relabelled` ones."""
-    contents, returning = read(store, model), set(images.digests)
-    if contents.remaining.isdisjoint(returning) and not relabelled:
-        return model, Revision({}, contents.forgotten)
+    generation, returning = store.latest(), set(images.digests)
+    forgotten = generation.forgotten()
+    if not relabelled and all(returning.isdisjoint(one.digests) for one in forgotten):
+        return model, Revision({}, forgotten)
+    contents = read(store, model, generation)
     advice = "Some must first be taken out of another or a forgotten class. Learn them where they were learned."
     check_arithmetic(model, model.record.arithmetic, advice)
     contents, moments = contents.clear_remains(images, returning, monitor), dict[int, Moments]()
