@@ -26,7 +26,7 @@ from boostcl_jax.images.reading import AUTO, Reading
 from boostcl_jax.images.views import Crop
 from boostcl_jax.runtime import devices
 from boostcl_jax.runtime.arrays import Array, PyTree, padded
-from boostcl_jax.runtime.context import ByRow, Context
+from boostcl_jax.runtime.context import ByRow, Cache, Context
 
 IN_FLIGHT = 2  # batches that are queued behind the one whose features are read, so that an accelerator never idles
 
@@ -187,10 +187,7 @@ class PreparedEncoder:
             layout = layout._replace(steps=layout.steps * -(-devices.cores() // layout.devices))
         if len(images) <= layout.devices:  # one more compilation, so that a lone image does not cost a whole batch
             layout = layout._replace(steps=1, micro=1)
-        encode: ByRow = functools.partial(encoder.encode, state, layout=layout)
-        if context.cache:
-            settings = backbone.identity, encoder.with_frozen, encoder.taps, encoder.adapter, encoder.precise
-            encode = context.cache.rows([settings, state], encode)
+        encode = _share_passes(encoder, state, layout, context.cache)
         mine = np.arange(len(rows))[hosts.share_of]
         needs_host_pixels = backbone.int8 or context.cache
         on_device = encoder.renders and len(images) > layout.devices and not needs_host_pixels
@@ -211,3 +208,16 @@ class PreparedEncoder:
                 found.append(features)
                 bar.update(min(len(features) * hosts.count, len(rows) - bar.n))
         return hosts.gather_shares(np.concatenate(found), len(rows))
+
+
+def _share_passes(encoder: Encoder, state: PyTree, layout: devices.Layout, cache: Cache | None) -> ByRow:
+    """Returns the encoder's `encode`, which takes from the cache each pass that any run has made before."""
+    encode = functools.partial(encoder.encode, state, layout=layout)
+    if not cache:
+        return encode
+    if encoder.with_frozen:
+        adapted = replace(encoder, with_frozen=False)
+        frozen = replace(adapted, adapter=Frozen())
+        both = _share_passes(frozen, None, layout, cache), _share_passes(adapted, state, layout, cache)
+        return lambda inputs, count: np.hstack([one(inputs, count) for one in both])
+    return cache.rows([(encoder.backbone.identity, encoder.taps, encoder.adapter, encoder.precise), state], encode)

@@ -160,6 +160,23 @@ def test_runs_that_share_a_folder_reuse_only_what_they_have_in_common(train, tmp
     assert json.loads((tmp_path / "with-0" / "results.json").read_text())["seconds"]["reused"] > 0
 
 
+def test_adam_takes_its_two_passes_from_ridge_and_ranpac(boostcl, backbone, dataset, tmp_path, monkeypatch):
+    alike = synthetic.settings(backbone, data__source=dataset, data__num_tasks=2, adapter__kind="ssf")
+    flags = synthetic.flags(alike | {"train.learning_rate": 0.01, "head.views": 1})
+
+    def run(method, workdir, *more):
+        boostcl("train", f"--config=folder:{method}", *flags, "--workdir", tmp_path / workdir, *more)
+
+    run("adam", "alone")
+    for method in ("ridge", "ranpac"):
+        run(method, method, "--reuse", tmp_path / "shared")
+    monkeypatch.setattr(Encoder, "encode", lambda *_, **__: pytest.fail("A pass was made again."))
+    run("adam", "sharing", "--reuse", tmp_path / "shared")
+    expected = Store(tmp_path / "alone").state(2)
+    for name, array in Store(tmp_path / "sharing").state(2).items():
+        np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
+
+
 def test_a_run_leaves_training_curves_and_all_that_a_report_draws(train, boostcl, tmp_path):
     train()
     train("--config.routing.filter=test", workdir="leaky")
