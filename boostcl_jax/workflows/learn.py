@@ -124,7 +124,7 @@ def learn(
         given = read(source, labels, current.classes, keep=not trains)
         review.check_target(suspects, "--suspects", given.given)
         relabelled = find_relabelled(given, seen) if relabel else Seen()
-        images = given if force else drop_repeats(given, seen - relabelled, current, model)
+        images = given if force else drop_repeats(given, seen - relabelled, current, model, relabel)
         before, revision = current, None
         if relabelled or current.record.remains:
             current, revision = sums.admit(store, current, images, relabelled, monitor)

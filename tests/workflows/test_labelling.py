@@ -293,6 +293,12 @@ def test_relabelling_settles_an_image_under_two_classes(boostcl, model, pile, se
     assert_same(model, tmp_path / "right")
 
 
+def test_relabelling_with_no_label_changed_says_so(model, pile, settings):
+    teach(model, files(pile), settings)
+    with pytest.raises(UserError, match=r"No label differs from the one it learned\.$"):
+        teach(model, files(pile), settings, relabel=True)
+
+
 def test_relabelling_needs_a_method_that_can_forget(model, pile, settings):
     teach(model, files(pile), settings, method="ncm")
     with pytest.raises(UserError, match="cannot forget"):

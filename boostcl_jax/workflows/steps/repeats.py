@@ -15,13 +15,15 @@ from boostcl_jax.workflows.steps.check_images import CheckedImages, class_finger
 logger = logging.getLogger(__name__)
 
 
-def drop_repeats(given: CheckedImages, seen: Seen, model: Model, path: str | os.PathLike[str]) -> CheckedImages:
+def drop_repeats(
+    given: CheckedImages, seen: Seen, model: Model, path: str | os.PathLike[str], relabel: bool
+) -> CheckedImages:
     """Returns the images that the model has not learned under the same class, each of them once.
 
     An image under two classes is learned under both, whichever comes first, and gets a warning.
 
     Raises:
-        UserError: None is left.
+        UserError: None is left. With `relabel`, that means that no label has changed.
     """
     keys, whole_classes = given.keys, _find_format_1_repeats(given, model.record)
     first_row = {key: row for row, key in reversed(list(enumerate(keys)))}
@@ -29,9 +31,8 @@ def drop_repeats(given: CheckedImages, seen: Seen, model: Model, path: str | os.
         [first_row[key] == row and key not in seen and key[1] not in whole_classes for row, key in enumerate(keys)]
     )
     if not new.any():
-        raise UserError(
-            f"{path} has learned these very images already, and each counts once. Add --force to count them twice."
-        )
+        advice = "No label differs from the one it learned." if relabel else "Add --force to count them twice."
+        raise UserError(f"{path} has learned these very images already, and each counts once. {advice}")
     if repeats := np.flatnonzero(~new).tolist():
         logger.warning(
             "%d of the images were learned before or come twice, and count once: %s.",
