@@ -3,7 +3,6 @@
 import importlib
 import logging
 import multiprocessing
-import os
 import statistics
 import tempfile
 import time
@@ -114,7 +113,7 @@ def _prepare_photos(paths: list[Path], view: Crop, torchvision: bool) -> Runs:
         f"{OURS}, kept for {EPOCHS} epochs": partial(_feed, paths, view, EPOCHS),
     }
     if torchvision:
-        runs["torchvision"] = _prepare_torchvision(paths, view, min(os.cpu_count() or 1, MOST_THREADS))
+        runs["torchvision"] = _prepare_torchvision(paths, view, min(devices.cores(), MOST_THREADS))
         runs["torchvision without workers"] = _prepare_torchvision(paths, view, 0)
     return runs
 

@@ -55,7 +55,7 @@ def check_devices() -> Finding:
     """Every host has as many devices, and all of them add up their numbers together."""
     found, memory = devices.describe(), devices.device_memory()
     facts = {**found, "backend": jax.default_backend(), "device_memory": memory, "host_memory": devices.host_memory()}
-    facts["cores"] = os.cpu_count() or 1
+    facts["cores"] = devices.cores()
     counts = [count for _, count in sorted(collections.Counter(one.process_index for one in jax.devices()).items())]
     if len(set(counts)) > 1:
         mend = "Give every process as many, such as through CUDA_VISIBLE_DEVICES."

@@ -1,7 +1,6 @@
 """The checks that run the backbone: a few training steps, and whether the input keeps up with them."""
 
 import math
-import os
 import timeit
 from collections.abc import Callable
 from dataclasses import replace
@@ -100,7 +99,7 @@ def _advise_on_input(encoder: Encoder, data: ImageSet, times: float) -> str:
         if jax.local_device_count() == 1:
             return f"{bound}, so only a faster core would help."
         return f"{bound}. Start more processes with fewer devices each, as launch/local.py and launch/slurm.py do."
-    enough = math.ceil(times * (os.cpu_count() or 1))
+    enough = math.ceil(times * devices.cores())
     cores = f"Give each process {enough} cores" if enough <= MOST_THREADS else "Start a process for each device"
     return f"{cores}, copy the data to a local disk, or store large photos at a smaller size."
 

@@ -1,12 +1,13 @@
 """Work that runs on threads a little ahead of its consumer, in order and in bounded memory."""
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
+
+from boostcl_jax.runtime import devices
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -18,7 +19,7 @@ def map_ahead(
     function: Callable[[T], Result], items: Iterable[T], *, ahead: int, threads: int = MOST_THREADS
 ) -> Generator[Result, None, None]:
     """An ordered `map` on threads, at most one a core, that runs at most `ahead` items before its consumer."""
-    pool = ThreadPoolExecutor(min(threads, os.cpu_count() or 1), thread_name_prefix="boostcl-loader")
+    pool = ThreadPoolExecutor(min(threads, devices.cores()), thread_name_prefix="boostcl-loader")
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

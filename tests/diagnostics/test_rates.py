@@ -18,7 +18,7 @@ def images(count, fetch=lambda position: synthetic.image(position % 2, position)
 
 
 def test_slow_storage_shows_as_waiting_and_only_the_needed_images_are_read(backbone, monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    monkeypatch.setattr("boostcl_jax.runtime.devices.cores", lambda: 1)
     read = set()
 
     def fetch(position):

@@ -1,7 +1,6 @@
 """The checks of a run, on real faults where one can be set up."""
 
 import json
-import os
 import shutil
 from types import SimpleNamespace
 
@@ -151,7 +150,7 @@ def test_the_mend_for_slow_input_suits_its_cause(examine, monkeypatch, pipeline,
         rates, "measure", lambda *_, **__: {"main": rates.Rates(400.0, 1000.0, 400.0, 0.6, 1.0, 10, 1.0)}
     )
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    monkeypatch.setattr("boostcl_jax.runtime.devices.cores", lambda: cores)
     assert advice in examine("folder", step=True, data__pipeline=pipeline, backbone__image_size=side)["input"]["mend"]
 
 
