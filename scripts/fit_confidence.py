@@ -84,10 +84,10 @@ def draw_episodes(arguments: argparse.Namespace, fewest: int) -> Iterator[Episod
             learned += [*rows[:size]]
             known += [*rows[size:][: min(KNOWN // len(classes), int(np.median(np.bincount(y))) - int(sizes.max()))]]
         near = rng.permutation(np.flatnonzero(~np.isin(y, classes)))[:NEAR]
-        known, numbers = rng.permutation(known), np.full(total, -1)
+        shuffled, numbers = rng.permutation(known), np.full(total, -1)
         numbers[classes] = np.arange(len(classes))
-        asked = np.vstack([x[known], x[near], foreign])
-        truth = np.concatenate([numbers[y[known]], np.full(len(near), -1), np.full(len(foreign), -2)])
+        asked = np.vstack([x[shuffled], x[near], foreign])
+        truth = np.concatenate([numbers[y[shuffled]], np.full(len(near), -1), np.full(len(foreign), -2)])
         yield Episode(name, x[learned], numbers[y[learned]], asked, truth)
 
 

@@ -1,0 +1,103 @@
+"""Shows where the accuracy of a method with task prompts goes, by testing a finished run with other ways to pick one.
+
+    python scripts/score_routing.py WORKDIR [--reuse DIR]
+
+It prints a table, and keeps it in WORKDIR/routing.csv. Nothing is trained. With the run's own --reuse, only the passes
+that the run did not make take time. The columns are in percent:
+
+    faa            the final average accuracy
+    within_task    the same, if the answer is chosen among the classes of the image's true task
+    right_prompt   how often an image went under its own task's prompt
+    filtered       the share of images that the first stage answered alone
+
+`within_task` and the rows "true task's prompt" and "filter, threshold from test images" use what no prediction may.
+"""
+
+import argparse
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from boostcl_jax import model
+from boostcl_jax.adapters.frozen import Frozen
+from boostcl_jax.datasets.sources import Task
+from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation import run_plan
+from boostcl_jax.images.sets import ImageSet, join_sets
+from boostcl_jax.learning.policies import Decision, Policy, Routed
+from boostcl_jax.learning.prediction import Cache, Prediction, Predictor
+from boostcl_jax.runtime import process
+from boostcl_jax.runtime.context import Context
+from boostcl_jax.storage.cache import WorkCache
+
+
+def decide_in_every_way(learned: model.Model, test: ImageSet, context: Context) -> Iterator[tuple[str, Decision]]:
+    """Yields the name and the answers of each way to pick a prompt."""
+    method, state, routed = learned.method, learned.state, learned.method.policy
+    if not isinstance(routed, Routed):
+        raise UserError(f"{learned.record.config['method']} has no first stage that picks a prompt.")
+    rows, true_tasks, features = np.arange(len(test)), state.owners[test.labels], Cache()
+
+    def predict(policy: Policy, threshold_from_batch: bool = False) -> Prediction:
+        return Predictor(replace(method, policy=policy), state)(test.images, context, features, threshold_from_batch)
+
+    unfiltered = predict(replace(routed, filtered=False))
+    yield "first stage alone", Decision(unfiltered.first_answers().scores)
+    plain = replace(method.main.encoder, adapter=Frozen())(None, test.images, rows, np.zeros_like(true_tasks), context)
+    yield "no prompt", Decision(method.main.head.apply(state.stages["main"].head, plain))
+    yield "routed prompt", unfiltered.decision
+    yield "true task's prompt", predict(lambda ask: Decision(ask.main(rows, true_tasks), true_tasks)).decision
+    if learned.record.config["routing"]["filter"] == "train":
+        yield "filter, threshold from training images", predict(routed).decision
+    yield "filter, threshold from test images", predict(replace(routed, filtered=True), True).decision
+
+
+def score(decision: Decision, tasks: Sequence[Task], owners: np.ndarray) -> dict[str, float | None]:
+    """Returns one row of the table, for a decision on the tasks' test images. `owners` has each class's task."""
+    labels = np.concatenate([task.test.labels for task in tasks])
+    ends = np.cumsum([len(task.test) for task in tasks])[:-1]
+
+    def average_accuracy(scores: np.ndarray) -> float:
+        return 100 * float(np.mean([right.mean() for right in np.split(scores.argmax(axis=1) == labels, ends)]))
+
+    return {
+        "faa": average_accuracy(decision.scores),
+        "within_task": average_accuracy(np.where(owners == owners[labels, None], decision.scores, -np.inf)),
+        "right_prompt": None if decision.tasks is None else 100 * np.mean(decision.tasks == owners[labels]),
+        "filtered": None if decision.early is None else 100 * decision.early.mean(),
+    }
+
+
+def tabulate_routing(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
+    """Returns the table of a finished run."""
+    learned = model.load(workdir)
+    tasks = run_plan.load_data(model.settings_of(learned.record)).tasks
+    if len(learned.record.lessons) != len(tasks):
+        raise UserError(f"{workdir} holds {len(learned.record.lessons)} of {len(tasks)} tasks. Finish the run first.")
+    with WorkCache(reuse) if reuse else contextlib.nullcontext() as shared:
+        decisions = decide_in_every_way(learned, join_sets([task.test for task in tasks]), Context(cache=shared))
+        rows = {name: score(decision, tasks, learned.state.owners) for name, decision in decisions}
+    return pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("answer")
+
+
+def main() -> None:
+    """Prints and keeps the table of the run that the command line names."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workdir", type=Path)
+    parser.add_argument("--reuse", type=Path, metavar="DIR", help="the folder in which the run shared its work")
+    options = parser.parse_args()
+    process.configure()
+    try:
+        table = tabulate_routing(options.workdir, options.reuse).round(2)
+    except UserError as error:
+        parser.error(str(error))
+    print(table.to_string(na_rep=""))
+    table.to_csv(options.workdir / "routing.csv")
+
+
+if __name__ == "__main__":
+    main()
