@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--reuse", type=Path, metavar="DIR", help="the folder in which the run shared its work")
     options = parser.parse_args()
-    process.configure()
+    process.configure(cached=False)
     try:
         table = tabulate_routing(options.workdir, options.reuse).round(2)
     except UserError as error:
