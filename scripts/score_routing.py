@@ -27,6 +27,7 @@ from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.datasets.sources import Task
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import run_plan
+from boostcl_jax.evaluation.benchmark_scores import accuracy_by_task
 from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning.policies import Decision, Policy, Routed
 from boostcl_jax.learning.prediction import Cache, Prediction, Predictor
@@ -59,14 +60,10 @@ def decide_in_every_way(learned: model.Model, test: ImageSet, context: Context) 
 def score(decision: Decision, tasks: Sequence[Task], owners: np.ndarray) -> dict[str, float | None]:
     """Returns one row of the table, for a decision on the tasks' test images. `owners` has each class's task."""
     labels = np.concatenate([task.test.labels for task in tasks])
-    ends = np.cumsum([len(task.test) for task in tasks])[:-1]
-
-    def average_accuracy(scores: np.ndarray) -> float:
-        return 100 * float(np.mean([right.mean() for right in np.split(scores.argmax(axis=1) == labels, ends)]))
-
+    within_task = np.where(owners == owners[labels, None], decision.scores, -np.inf)
     return {
-        "faa": average_accuracy(decision.scores),
-        "within_task": average_accuracy(np.where(owners == owners[labels, None], decision.scores, -np.inf)),
+        "faa": float(np.mean(accuracy_by_task(decision.scores, tasks))),
+        "within_task": float(np.mean(accuracy_by_task(within_task, tasks))),
         "right_prompt": None if decision.tasks is None else 100 * np.mean(decision.tasks == owners[labels]),
         "filtered": None if decision.early is None else 100 * decision.early.mean(),
     }

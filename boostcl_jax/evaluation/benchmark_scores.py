@@ -12,21 +12,22 @@ from boostcl_jax.runtime.arrays import class_means
 PLOTTED_FEATURES = 2000  # the most images whose features analysis.npz keeps
 
 
+def accuracy_by_task(class_scores: np.ndarray, tasks: Sequence[Task]) -> list[float]:
+    """Returns each task's accuracy in percent, from the class scores of all test images, one task after another."""
+    answers = np.split(class_scores.argmax(axis=1), np.cumsum([len(task.test) for task in tasks])[:-1])
+    return [100 * float(np.mean(own == task.test.labels)) for own, task in zip(answers, tasks, strict=True)]
+
+
 def scores(prediction: Prediction, tasks: Sequence[Task]) -> dict[str, Any]:
     """Returns the scores in percent of a prediction on the tasks' test images, one task after another."""
     decision, labels = prediction.decision, np.concatenate([task.test.labels for task in tasks])
-    ends = np.cumsum([len(task.test) for task in tasks])[:-1]
-
-    def by_task(found: np.ndarray) -> list[float]:
-        return [100 * float(right.mean()) for right in np.split(found.argmax(axis=1) == labels, ends)]
-
     routed, owners = decision.tasks is not None, prediction.state.owners
     has_choice = routed and (len(tasks) == 1 or owners.any())  # tasks that bring no class bring no prompt
     first = prediction.first_answers() if routed and prediction.method.first else None
     return {
-        "accuracy": by_task(decision.scores),
+        "accuracy": accuracy_by_task(decision.scores, tasks),
         "task_accuracy": 100 * float(np.mean(decision.tasks == owners[labels])) if has_choice else None,
-        "first_stage_accuracy": float(np.mean(by_task(first.scores))) if first else None,
+        "first_stage_accuracy": float(np.mean(accuracy_by_task(first.scores, tasks))) if first else None,
         "filtered": None if decision.early is None else 100 * float(decision.early.mean()),
         "passes": prediction.passes,
     }
