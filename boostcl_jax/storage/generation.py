@@ -97,12 +97,13 @@ def write(
     """Completes a generation whose ledgers have been written. Of the `files`, it keeps those that are `seen`."""
     path.mkdir(parents=True, exist_ok=True)
     columns = {name: label for label, name in enumerate(record.classes)}
-    learned = [(digest, columns[name]) for digest, name in sorted(seen.elements())]
+    images = sorted(seen.elements())
+    learned = [(digest, columns[name]) for digest, name in images]
     left = [(digest, label) for label, one in enumerate(forgotten) for digest in sorted(one.digests.elements())]
     notes = _tabulate(learned) | {f"forgotten_{name}": array for name, array in _tabulate(left).items()}
     notes["forgotten_totals"] = np.array([one.total for one in forgotten])
     renamed = {digest: file for (digest, name), file in files.items() if (digest, name) not in seen}
-    paths = [files.get((digest, name)) or renamed.get(digest, "") for digest, name in sorted(seen.elements())]
+    paths = [files.get((digest, name)) or renamed.get(digest, "") for digest, name in images]
     notes["paths"] = np.frombuffer(os.fsencode("\0".join(paths)), np.uint8)
     arrays.save(path / "state", state, checkpoint=True)
     arrays.save(path / "images", notes)
