@@ -45,7 +45,8 @@ def embed(
             folder, a table, a DataFrame, or a dataset of Hugging Face or PyTorch.
         backbone: A preset, a Hugging Face id, or a local file or folder.
         image_size: A multiple of the backbone's patch size.
-        normalize: "model" for the backbone's own mean and deviation, or "unit" for pixels in [0, 1].
+        normalize: "model" for the backbone's own mean and deviation, "cifar100" or "imagenet" for that dataset's, or
+            "unit" for pixels in [0, 1].
         dtype: "float32"; "auto" for bfloat16 where that is faster; "bfloat16"; or "int8" for speed on a CPU, with the
             `onnx` extra. Give an estimator the same kind that it was fitted on.
         revision: A branch, tag or commit, for a backbone from Hugging Face.

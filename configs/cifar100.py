@@ -14,7 +14,8 @@ _WHOLE_IMAGE: Values = {"data.crop": 1.0}
 _JITTERED: Values = {"data.min_area": 0.08, "data.brightness": 63 / 255}
 BY_METHOD = {
     **dict.fromkeys(["ncm", "ridge", "lda", "adam", "ranpac", "coda"], _WHOLE_IMAGE),
-    **dict.fromkeys(["boostcl", "hide", "sprompt", "slca", "joint"], _JITTERED),
+    **dict.fromkeys(["hide", "sprompt", "slca", "joint"], {**_JITTERED, "backbone.normalize": "cifar100"}),
+    "boostcl": _JITTERED,  # its paper says that pixels stay in [0, 1]. the sweep cpu-boostcl departs from that
 }
 
 

@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from boostcl_jax.backbones import convert, files, fused
 from boostcl_jax.backbones.architecture import Architecture
-from boostcl_jax.backbones.configs import Pretrained
+from boostcl_jax.backbones.configs import CIFAR100, IMAGENET, Pretrained
 from boostcl_jax.backbones.positions import resize_positions
 from boostcl_jax.backbones.vit import ViT, trace_shapes
 from boostcl_jax.defaults import IMAGE_SIZE
@@ -25,7 +25,8 @@ from boostcl_jax.runtime.hosts import ALONE, Hosts
 
 logger = logging.getLogger(__name__)
 
-NORMALISATIONS = ("model", "unit")
+FIXED_NORMALISATIONS = {"unit": (ViT.mean, ViT.deviation), "cifar100": CIFAR100, "imagenet": IMAGENET}
+NORMALISATIONS = ("model", *FIXED_NORMALISATIONS)
 DTYPES = ("auto", "float32", "bfloat16", "int8")
 
 
@@ -122,7 +123,8 @@ def load_backbone(
     Args:
         name: A preset, a Hugging Face id, a local file or folder, or random:PRESET for seeded random weights.
         image_size: The side of an image, which is a multiple of the patch size.
-        normalize: "model" for the backbone's own mean and deviation, or "unit" for pixels in [0, 1].
+        normalize: "model" for the backbone's own mean and deviation, "cifar100" or "imagenet" for that dataset's, or
+            "unit" for pixels in [0, 1].
         dtype: The type in which products are taken, one of `DTYPES`. "int8" is for passes without gradients on a
             CPU, and stands for "float32" in all others. "auto" is `fastest_dtype`.
         revision: A branch, tag or commit on Hugging Face. Other sources have none, and ignore it.
@@ -158,7 +160,7 @@ def load_backbone(
         stored, interpolation = params["positions"], pretrained.interpolation
         params["positions"] = resize_positions(stored, image_size // patch, interpolation, architecture.class_tokens)
         resampling = None if len(params["positions"]) == len(stored) else interpolation.__name__
-    mean, deviation = pretrained.normalisation if normalize == "model" else (ViT.mean, ViT.deviation)
+    mean, deviation = FIXED_NORMALISATIONS.get(normalize, pretrained.normalisation)
     vit = ViT(architecture, mean, deviation, jnp.dtype("float32" if dtype == "int8" else dtype), attention=attention)
     if dtype == "int8" and not on_cpu():
         logger.warning("int8 applies only on a CPU. On this accelerator %s runs in float32.", name)

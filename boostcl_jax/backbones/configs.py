@@ -18,6 +18,7 @@ Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the deviation of each channel, with pixels in [0, 1]."""
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CIFAR100 = (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)
 SYMMETRIC = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 OPENAI = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 

@@ -40,7 +40,15 @@ _FIRST_TASK = {
     "train.schedule": "cosine",
     "train.by_epoch": True,
 }
-_FINE_TUNING = _SGD | rates(1e-4, 0.01) | {"train.epochs": 20, "train.schedule": "step", "train.drop": 0.9}
+_FINE_TUNING = {
+    **_SGD,
+    **rates(1e-4, 0.01),
+    "backbone.normalize": "imagenet",
+    "data.min_area": 0.08,
+    "train.epochs": 20,
+    "train.schedule": "step",
+    "train.drop": 0.9,
+}
 
 _BY_METHOD: dict[str, Values] = {
     "boostcl": rates(0.005) | {"train.epochs": 50},
@@ -73,9 +81,8 @@ _BY_METHOD: dict[str, Values] = {
         "head.width": 5000,
     },
     "ease": _FIRST_TASK | rates(0.025),
-    "joint": _FINE_TUNING | {"data.min_area": 0.08},
-    "slca": _FINE_TUNING
-    | {"data.min_area": 0.08, "replay.epochs": 5, "replay.samples": 256, "replay.learning_rate": 0.01},
+    "joint": _FINE_TUNING,
+    "slca": _FINE_TUNING | {"replay.epochs": 5, "replay.samples": 256, "replay.learning_rate": 0.01},
     "l2p": rates(0.015) | {"train.epochs": 5, "prompt.length": 10},
     "dualprompt": rates(0.0225) | {"train.epochs": 5, "train.batch_size": 192},
     "sprompt": rates(0.0028125) | {"train.epochs": 40, "train.batch_size": 192, "prompt.length": 20},

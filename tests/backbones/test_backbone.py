@@ -75,6 +75,21 @@ def test_each_image_attends_to_its_own_prefix(backbone, blocks):
     assert relative_error(ours, np.array(expected)) < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("normalize", "mean", "deviation"),
+    [
+        ("unit", 0, 1),
+        ("imagenet", [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        ("cifar100", [0.5071, 0.4867, 0.4408], [0.2675, 0.2565, 0.2761]),
+    ],
+)
+def test_another_normalisation_replaces_the_models_own(backbone, normalize, mean, deviation):
+    pixels = synthetic.image(0, 0)
+    equivalent = 255 * ((pixels / 255 - mean) / deviation * [0.229, 0.224, 0.225] + [0.485, 0.456, 0.406])
+    expected = by_hand(synthetic.backbone_tensors(), equivalent, [])
+    assert relative_error(embed([pixels], backbone, 16, normalize=normalize, dtype="float32"), expected) < 1e-5
+
+
 def test_bfloat16_is_close_and_returns_float32(backbone):
     images = [synthetic.image(0, 0)]
     features = embed(images, backbone, 16, dtype="bfloat16")

@@ -87,6 +87,21 @@ def test_a_paper_config_has_the_published_settings(name, method, epochs, batch, 
     assert {key: settings[key] for key in stated} == stated
 
 
+@pytest.mark.parametrize(
+    ("name", "method", "pixels"),
+    [
+        ("cifar100", "hide-sdl", "cifar100"),
+        ("cifar100", "slca+boost", "cifar100"),
+        ("cifar100", "boostcl", "unit"),
+        ("cifar100", "ranpac", "unit"),
+        ("imagenet_r", "hide", "unit"),
+        ("imagenet_r", "slca", "imagenet"),
+    ],
+)
+def test_a_paper_config_normalises_pixels_as_its_authors_do(name, method, pixels):
+    assert config.load(name, method).backbone.normalize == pixels
+
+
 @pytest.mark.parametrize("sweep", ["revisiting-table3", "revisiting-table4", "revisiting-table7"])
 def test_a_sweep_gives_hide_its_settings_for_the_backbone(sweep):
     epochs = {"cifar100": (50, 20), "imagenet_r": (150, 50)}
