@@ -174,5 +174,6 @@ def test_a_faulty_file_is_refused(machine, text):
 
 
 def test_shipped_sweeps_have_three_seeds_for_each_cell_of_their_table():
-    sweeps = grids.shipped().keys() - {"cpu-tuning", "cpu-224", "cpu-cifar100", "cpu-cars"}
+    one_seed = {"cpu-tuning", "cpu-cifar100", "cpu-cifar100-tuning", "cpu-boostcl", "cpu-cars"}
+    sweeps = grids.shipped().keys() - one_seed - {"cpu-224"}
     assert {name: len(list(grids.runs(name))) / 3 for name in sweeps} == CELLS
