@@ -16,7 +16,7 @@ from boostcl_jax.errors import UserError
 from boostcl_jax.images.decoding import decode
 from boostcl_jax.images.reading import Reading
 from boostcl_jax.images.threads import map_ahead
-from boostcl_jax.runtime.filesystems import draft_of
+from boostcl_jax.runtime.filesystems import draft_of, make_absolute
 from boostcl_jax.sources.tables import guarded
 
 THUMBNAIL_SIDE = 224  # pixels; about 10 kB an image
@@ -70,11 +70,6 @@ def write(
         else:
             rows = [card._replace(label=card.guess)._asdict() for card in cards]
             write_table(stream, rows, ["path", "label", "confidence"])
-
-
-def make_absolute(path: str | os.PathLike[str]) -> str:
-    """Returns a path that holds from any folder. Links are followed only for "..", which may lead out of one."""
-    return os.path.realpath(path) if ".." in Path(path).parts else os.path.abspath(path)
 
 
 def write_table(stream: TextIO, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:

@@ -16,6 +16,11 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boostcl_jax" / name
 
 
+def make_absolute(path: str | os.PathLike[str]) -> str:
+    """Returns a path that holds from any folder. Links are followed only for "..", which may lead out of one."""
+    return os.path.realpath(path) if ".." in Path(path).parts else os.path.abspath(path)
+
+
 @contextlib.contextmanager
 def draft_of(target: Path) -> Iterator[Path]:
     """Yields a path at which to write a local file or folder. It becomes `target` only if the block succeeds.

@@ -19,7 +19,7 @@ from boostcl_jax.images.loader import decode_each
 from boostcl_jax.images.reading import ANY_BANDS, AUTO, Reading
 from boostcl_jax.images.sets import ImageSet, LazyImages
 from boostcl_jax.images.spool import Spool
-from boostcl_jax.labelling.review import make_absolute
+from boostcl_jax.runtime.filesystems import make_absolute
 from boostcl_jax.runtime.hosts import ALONE, Hosts
 from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.sources import labelled
