@@ -12,10 +12,11 @@ DATA: Values = {"data.source": "tfds:cifar100"}
 
 _WHOLE_IMAGE: Values = {"data.crop": 1.0}
 _JITTERED: Values = {"data.min_area": 0.08, "data.brightness": 63 / 255}
+_STANDARDISED: Values = {**_JITTERED, "backbone.normalize": "cifar100"}
 BY_METHOD = {
     **dict.fromkeys(["ncm", "ridge", "lda", "adam", "ranpac", "coda"], _WHOLE_IMAGE),
-    **dict.fromkeys(["hide", "sprompt", "slca", "joint"], {**_JITTERED, "backbone.normalize": "cifar100"}),
-    "boostcl": _JITTERED,  # its paper says that pixels stay in [0, 1]. the sweep cpu-boostcl departs from that
+    **dict.fromkeys(["hide", "sprompt", "slca", "joint"], _STANDARDISED),
+    "boostcl": _JITTERED,  # its paper keeps pixels in [0, 1], although Sup-21K does better on its own normalisation
 }
 
 
