@@ -1,7 +1,7 @@
 import pytest
 
 from boostcl_jax import UserError, train
-from scripts.score_routing import tabulate_routing
+from scripts.explain_accuracy import explain_run
 from tests import synthetic
 
 
@@ -13,7 +13,7 @@ def run(backbone, tmp_path):
     def finish(method, **more):
         overrides = synthetic.settings(backbone, data__source=str(data), data__num_tasks=3, **more)
         results = train(f"folder:{method}", tmp_path / "run", overrides=overrides, reuse=tmp_path / "reuse")
-        return results, tabulate_routing(tmp_path / "run", tmp_path / "reuse")
+        return results, explain_run(tmp_path / "run", tmp_path / "reuse")
 
     return finish
 
@@ -35,6 +35,18 @@ def test_a_filtering_run_is_scored_with_its_filter_and_without(run):
     assert 0 < table.filtered["filter, threshold from test images"] < 100
 
 
-def test_a_method_that_picks_no_prompt_is_refused(run):
+def test_a_drifting_run_is_scored_with_its_own_head_and_with_heads_that_learn_again(run):
+    results, table = run("one-pass", train__learning_rate=0.05, one_pass__max_drift=10.0)
+    assert table.faa["own head, carried through the drift"] == pytest.approx(results["faa"])
+    assert table.faa["own head, from all images"] != pytest.approx(results["faa"])
+    assert list(table) == ["faa", "within_task"]
+
+
+def test_without_drift_the_head_that_learns_again_is_the_runs_own(run):
+    results, table = run("one-pass", one_pass__max_drift=0.0)
+    assert table.faa["own head, from all images"] == pytest.approx(results["faa"])
+
+
+def test_a_method_with_nothing_to_explain_is_refused(run):
     with pytest.raises(UserError, match="ncm has no first stage"):
         run("ncm")

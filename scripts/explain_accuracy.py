@@ -1,16 +1,19 @@
-"""Shows where the accuracy of a method with task prompts goes, by testing a finished run with other ways to pick one.
+"""Shows where a finished run loses its accuracy, by testing it again with knowledge that the method must do without.
 
-    python scripts/score_routing.py WORKDIR [--reuse DIR]
+    python scripts/explain_accuracy.py WORKDIR [--reuse DIR]
 
-It prints a table, and keeps it in WORKDIR/routing.csv. Nothing is trained. With the run's own --reuse, only the passes
-that the run did not make take time. The columns are in percent:
+A method with task prompts is tested with each way to pick one. A method whose head follows drifting features, such as
+one-pass, is tested with heads that learn all training images again, under the final adapter. No adapter is trained.
+With the run's own --reuse, only the passes that the run did not make take time.
+
+It prints a table, and keeps it in WORKDIR/explained.csv. The columns are in percent:
 
     faa            the final average accuracy
     within_task    the same, if the answer is chosen among the classes of the image's true task
     right_prompt   how often an image went under its own task's prompt
     filtered       the share of images that the first stage answered alone
 
-`within_task` and the rows "true task's prompt" and "filter, threshold from test images" use what no prediction may.
+`within_task`, and the rows that name the true task, test images or all images, use what no method may.
 """
 
 import argparse
@@ -28,6 +31,7 @@ from boostcl_jax.datasets.sources import Task
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import run_plan
 from boostcl_jax.evaluation.benchmark_scores import accuracy_by_task
+from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning.policies import Decision, Policy, Routed
 from boostcl_jax.learning.prediction import Cache, Prediction, Predictor
@@ -36,11 +40,11 @@ from boostcl_jax.runtime.context import Context
 from boostcl_jax.storage.cache import WorkCache
 
 
-def decide_in_every_way(learned: model.Model, test: ImageSet, context: Context) -> Iterator[tuple[str, Decision]]:
+def decide_under_each_prompt(
+    learned: model.Model, routed: Routed, test: ImageSet, context: Context
+) -> Iterator[tuple[str, Decision]]:
     """Yields the name and the answers of each way to pick a prompt."""
-    method, state, routed = learned.method, learned.state, learned.method.policy
-    if not isinstance(routed, Routed):
-        raise UserError(f"{learned.record.config['method']} has no first stage that picks a prompt.")
+    method, state = learned.method, learned.state
     rows, true_tasks, features = np.arange(len(test)), state.owners[test.labels], Cache()
 
     def predict(policy: Policy, threshold_from_batch: bool = False) -> Prediction:
@@ -57,6 +61,40 @@ def decide_in_every_way(learned: model.Model, test: ImageSet, context: Context) 
     yield "filter, threshold from test images", predict(replace(routed, filtered=True), True).decision
 
 
+def decide_with_relearned_heads(
+    learned: model.Model, tasks: Sequence[Task], test: ImageSet, context: Context
+) -> Iterator[tuple[str, Decision]]:
+    """Yields the name and the answers of the run's own head, and of two that have no drift to follow."""
+    stage, state = learned.method.main, learned.state.stages["main"]
+
+    def encode(data: ImageSet) -> np.ndarray:
+        return stage.encoder(state.adapter, data.images, np.arange(len(data)), np.zeros(len(data), np.int32), context)
+
+    tested, taught = encode(test), [encode(task.train) for task in tasks]
+    yield "own head, carried through the drift", Decision(stage.head.apply(state.head, tested))
+    heads = [
+        ("own head, from all images", stage.head, stage.encoder.dim),
+        ("RanPAC's head, from all images", Ridge(), stage.encoder.backbone.dim),  # the class token ends the features
+    ]
+    for name, head, dim in heads:
+        relearned = head.init(dim)
+        for task, features in zip(tasks, taught, strict=True):
+            relearned, _ = head.update(relearned, features[:, -dim:], task.train.labels, context.ledger(name))
+        yield name, Decision(head.apply(relearned, tested[:, -dim:]))
+
+
+def decide_in_every_way(
+    learned: model.Model, tasks: Sequence[Task], context: Context
+) -> Iterator[tuple[str, Decision]]:
+    """Returns the named answers that explain a run of this kind of method."""
+    test = join_sets([task.test for task in tasks])
+    if isinstance(learned.method.policy, Routed):
+        return decide_under_each_prompt(learned, learned.method.policy, test, context)
+    if learned.method.main.follows:
+        return decide_with_relearned_heads(learned, tasks, test, context)
+    raise UserError(f"{learned.record.config['method']} has no first stage that picks a prompt, and follows no drift.")
+
+
 def score(decision: Decision, tasks: Sequence[Task], owners: np.ndarray) -> dict[str, float | None]:
     """Returns one row of the table, for a decision on the tasks' test images. `owners` has each class's task."""
     labels = np.concatenate([task.test.labels for task in tasks])
@@ -69,16 +107,16 @@ def score(decision: Decision, tasks: Sequence[Task], owners: np.ndarray) -> dict
     }
 
 
-def tabulate_routing(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
+def explain_run(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
     """Returns the table of a finished run."""
     learned = model.load(workdir)
     tasks = run_plan.load_data(model.settings_of(learned.record)).tasks
     if len(learned.record.lessons) != len(tasks):
         raise UserError(f"{workdir} holds {len(learned.record.lessons)} of {len(tasks)} tasks. Finish the run first.")
     with WorkCache(reuse) if reuse else contextlib.nullcontext() as shared:
-        decisions = decide_in_every_way(learned, join_sets([task.test for task in tasks]), Context(cache=shared))
+        decisions = decide_in_every_way(learned, tasks, Context(cache=shared))
         rows = {name: score(decision, tasks, learned.state.owners) for name, decision in decisions}
-    return pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("answer")
+    return pd.DataFrame.from_dict(rows, orient="index", dtype=float).dropna(axis=1, how="all").rename_axis("answer")
 
 
 def main() -> None:
@@ -89,11 +127,11 @@ def main() -> None:
     options = parser.parse_args()
     process.configure(cached=False)
     try:
-        table = tabulate_routing(options.workdir, options.reuse).round(2)
+        table = explain_run(options.workdir, options.reuse).round(2)
     except UserError as error:
         parser.error(str(error))
     print(table.to_string(na_rep=""))
-    table.to_csv(options.workdir / "routing.csv")
+    table.to_csv(options.workdir / "explained.csv")
 
 
 if __name__ == "__main__":
