@@ -77,6 +77,17 @@ def test_order_split_merging_and_forgetting_do_not_matter(order, cuts, offset):
     np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
+@given(st.integers(1, 29))
+def test_coordinates_that_varied_only_in_forgotten_samples_are_as_if_they_never_had(cut):
+    (features, labels), (strays, stray_labels) = blobs(36, 6), blobs(30, 6, seed=1)
+    features[:, :3] = 0  # as a random feature is that no image sets off
+    kept = HEAD.summed(features, labels)
+    corrected = HEAD.add(kept, HEAD.summed(strays, stray_labels))
+    for rows in np.split(np.arange(30), [cut]):
+        corrected = HEAD.subtract(corrected, HEAD.summed(strays[rows], stray_labels[rows]))
+    np.testing.assert_allclose(HEAD.find_directions(corrected).penalty, HEAD.find_directions(kept).penalty, rtol=2e-4)
+
+
 def test_tasks_through_a_ledger_and_in_chunks_equal_one_task(monkeypatch):
     features, labels = blobs(60, 6)
     expected, state, ledger = answers(HEAD.summed(features, labels)), HEAD.init(12), {}

@@ -12,6 +12,7 @@ from boostcl_jax.heads.kernels import Kernels, Stack, rounding_floor, unpack
 from boostcl_jax.heads.tiling import Tiling
 
 SOFTENING = 0.1  # of its part's mean deviation is added to a coordinate's, so that none weighs without bound
+NEGLIGIBLE = 0.003  # of that mean. A smaller deviation may be only the root of what forgetting has left by rounding
 SKETCH = 256  # the random vectors that estimate a trace
 
 
@@ -119,6 +120,7 @@ def leave_one_out(
 
 def soften(deviations: Float[np.ndarray, "*parts size"]) -> Float[np.ndarray, "*parts size"]:
     """Returns each coordinate's unit: its deviation, and a share of its part's mean one."""
+    deviations = np.where(deviations < NEGLIGIBLE * deviations.mean(axis=-1, keepdims=True), 0, deviations)
     return deviations + SOFTENING * deviations.mean(axis=-1, keepdims=True)
 
 
