@@ -199,7 +199,7 @@ LEARN_ONE_VIEW = {"head.width": IN_USE_HEAD.width}  # also, for a new model of a
 ESTIMATOR_COMBINE, ESTIMATOR_PROCEDURE = "sum", "sums"
 
 # Each method's departures, with which it learns in a few dozen steps a task.
-OWN_TRAINING = {"train.patch_dropout": 0.5}  # of our own recipes; the papers' configs leave it at 0
+OWN_TRAINING = {"train.patch_dropout": 0.5}  # of our own recipes; the papers' configs start from 0
 BOOSTED = {"head.width": SMALL_DATA_HEAD.width}  # of an X+boost whose X has a wider head of one view
 
 PLUS = {"adapter.kind": "lora", "train.learning_rate": 0.001, "train.head_learning_rate": 0.001, "head.combine": "sum"}
