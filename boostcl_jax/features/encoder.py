@@ -220,4 +220,7 @@ def _share_passes(encoder: Encoder, state: PyTree, layout: devices.Layout, cache
         frozen = replace(adapted, adapter=Frozen())
         both = _share_passes(frozen, None, layout, cache), _share_passes(adapted, state, layout, cache)
         return lambda inputs, count: np.hstack([one(inputs, count) for one in both])
-    return cache.rows([(encoder.backbone.identity, encoder.taps, encoder.adapter, encoder.precise), state], encode)
+    shared = cache.rows([(encoder.backbone.identity, encoder.taps, encoder.adapter, encoder.precise), state], encode)
+    if encoder.adapter == Frozen():  # which reads no task, so runs with another order of the classes share its passes
+        return lambda inputs, count: shared(inputs._replace(tasks=np.zeros_like(inputs.tasks)), count)
+    return shared

@@ -177,6 +177,18 @@ def test_adam_takes_its_two_passes_from_ridge_and_ranpac(boostcl, backbone, data
         np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
 
 
+def test_frozen_passes_are_shared_with_another_split_into_tasks(boostcl, backbone, dataset, tmp_path, monkeypatch):
+    def run(tasks, workdir, *more):
+        flags = synthetic.flags(synthetic.settings(backbone, data__source=dataset, data__num_tasks=tasks))
+        boostcl("train", "--config=folder:ncm", *flags, "--workdir", tmp_path / workdir, *more)
+        return json.loads((tmp_path / workdir / "results.json").read_text())["accuracy"]
+
+    expected = run(2, "alone")
+    run(1, "other", "--reuse", tmp_path / "shared")
+    monkeypatch.setattr(Encoder, "encode", lambda *_, **__: pytest.fail("A pass was made again."))
+    assert run(2, "sharing", "--reuse", tmp_path / "shared") == expected
+
+
 def test_a_run_leaves_training_curves_and_all_that_a_report_draws(train, boostcl, tmp_path):
     train()
     train("--config.routing.filter=test", workdir="leaky")
