@@ -85,6 +85,7 @@ KEYS = {
     "first_backbone.normalize": Key(None, optional=str),
     "first_backbone.revision": Key(None, optional=str),
     "train.epochs": Key(3, 0),
+    "train.epoch_share": Key(1.0, 0.001, 1),
     "train.batch_size": Key(25, 1),
     "train.micro_batch": Key(0, 0),
     "train.patch_dropout": Key(0.0, 0, 0.95),

@@ -65,7 +65,8 @@ def measure(method: Method, data: ImageSet, *, steps: int = 10, hosts: Hosts = A
     for name, stage in method.stages.items():
         if isinstance(stage, Stage) and stage.training:
             task = _sample_task(method, name, data, stage.training.batch_size, steps + loop.LAG + 1)
-            rates = _measure_stage(stage, stage.training, task, steps, hosts)
+            whole_batches = replace(stage.training, epoch_share=1.0)
+            rates = _measure_stage(stage, whole_batches, task, steps, hosts)
             if rates:
                 found[name] = rates
     return found

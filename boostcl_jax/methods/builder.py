@@ -128,7 +128,7 @@ class Parts:
         )  # fmt: skip
         return Training(
             criterion, train.epochs, train.batch_size, optimiser, self._augmentation, train.micro_batch,
-            patch_dropout=train.patch_dropout,
+            patch_dropout=train.patch_dropout, epoch_share=train.epoch_share,
         )  # fmt: skip
 
     def first_stage_training(self) -> Training:

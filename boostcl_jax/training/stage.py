@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Training:
         micro_batch: The most images on a device at once. With 0 it is chosen for the kind of device.
         distillation: Self-distillation, with the backbone at the size of its small crops.
         patch_dropout: The share of an image's patches that a step leaves out.
+        epoch_share: The share of the task's images that an epoch draws, each time anew.
     """
 
     criterion: Criterion
@@ -55,6 +57,7 @@ class Training:
     micro_batch: int = 0
     distillation: tuple[Distillation, Backbone] | None = None
     patch_dropout: float = 0.0
+    epoch_share: float = 1.0
 
     def layout(self, tokens: int) -> devices.Layout:
         """Returns how a batch of images is cut for the devices, if a whole image has this many tokens."""
@@ -200,17 +203,18 @@ def prepare_descent(
 def make_epochs(training: Training, task: TaskData, feed: Feed, layout: devices.Layout) -> loop.Loop:
     """Returns a task's batches. An image's order, views and seed depend on the epoch and its position alone."""
     count, labels = len(task.data), np.unique(task.data.labels, return_inverse=True)[1].astype(np.int32)
+    drawn = math.ceil(round(training.epoch_share * count, 9))  # 0.07 * 100 is a little above 7
 
     def epoch(number: int) -> Iterator[loop.Batch]:
         seed = (*task.seed, number + 1)
         rng = np.random.default_rng(seed)
-        order, seeds = rng.permutation(count), rng.integers(0, 2**32, count, np.uint32)
+        order, seeds = rng.permutation(count)[:drawn], rng.integers(0, 2**32, count, np.uint32)
         batches = feed.batches(order, batch_size=training.batch_size, rows=layout.rows, seed=seed)
         for (pixels, *crops), edits, rows, mask in batches:
             inputs = Inputs(pixels, task.tasks[rows], None if task.queries is None else task.queries[rows], seeds[rows])
             yield Examples(inputs, labels[rows], tuple(crops), edits), mask
 
-    return loop.Loop(f"{task.name} stage", training.epochs, count, training.batch_size, layout, epoch)
+    return loop.Loop(f"{task.name} stage", training.epochs, drawn, training.batch_size, layout, epoch)
 
 
 def _agree_on_attention(backbone: Backbone, hosts: Hosts) -> ViT:

@@ -145,7 +145,8 @@ def _estimate_seconds(models: Sequence[Model], checked: CheckedImages) -> float:
             cache.compute(images, rows, Monitor())
         one_pass = (time.perf_counter() - start) / len(rows) * len(images)
         trainings = [stage.training for stage in model.method.stages.values() if stage.training]
-        passes = len(model.method.encoders) + sum(PASSES_A_STEP * (1 - HELD_BACK) * one.epochs for one in trainings)
+        epochs = sum(training.epochs * training.epoch_share for training in trainings)
+        passes = len(model.method.encoders) + PASSES_A_STEP * (1 - HELD_BACK) * epochs
         if model is models[0]:  # near copies are found by one more pass, from which a frozen method also learns
             passes += HELD_BACK if is_frozen(model.method) else 1
         seconds += one_pass * passes + COMPILING * len(trainings)
