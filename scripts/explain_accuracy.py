@@ -2,9 +2,10 @@
 
     python scripts/explain_accuracy.py WORKDIR [--reuse DIR]
 
-A method with task prompts is tested with each way to pick one. A method whose head follows drifting features, such as
-one-pass, is tested with heads that learn all training images again, under the final adapter. No adapter is trained.
-With the run's own --reuse, only the passes that the run did not make take time.
+A method with task prompts is tested with each way to pick one, and BoostCL also without its second pick and its vote.
+A method whose head follows drifting features, such as one-pass, is tested with heads that learn all training images
+again, under the final adapter. No adapter is trained. With the run's own --reuse, only the passes that the run did not
+make take time.
 
 It prints a table, and keeps it in WORKDIR/explained.csv. The columns are in percent:
 
@@ -31,6 +32,7 @@ from boostcl_jax.datasets.sources import Task
 from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import run_plan
 from boostcl_jax.evaluation.benchmark_scores import accuracy_by_task
+from boostcl_jax.heads.protocol import Head
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning.policies import Decision, Policy, Routed
@@ -46,19 +48,26 @@ def decide_under_each_prompt(
     """Yields the name and the answers of each way to pick a prompt."""
     method, state = learned.method, learned.state
     rows, true_tasks, features = np.arange(len(test)), state.owners[test.labels], Cache()
+    head, once = method.main.head, Routed(steps=1)
 
-    def predict(policy: Policy, threshold_from_batch: bool = False) -> Prediction:
-        return Predictor(replace(method, policy=policy), state)(test.images, context, features, threshold_from_batch)
+    def predict(policy: Policy, head: Head = head, threshold_from_batch: bool = False) -> Prediction:
+        changed = replace(method, policy=policy, main=replace(method.main, head=head))
+        return Predictor(changed, state)(test.images, context, features, threshold_from_batch)
 
     unfiltered = predict(replace(routed, filtered=False))
     yield "first stage alone", Decision(unfiltered.first_answers().scores)
     plain = replace(method.main.encoder, adapter=Frozen())(None, test.images, rows, np.zeros_like(true_tasks), context)
-    yield "no prompt", Decision(method.main.head.apply(state.stages["main"].head, plain))
+    yield "no prompt", Decision(head.apply(state.stages["main"].head, plain))
     yield "routed prompt", unfiltered.decision
+    if routed.steps > 1:
+        yield "one pick", predict(once).decision
+    if isinstance(head, Ridge) and head.views > 1:
+        yield "one pick, AdaBoost's vote", predict(once, replace(head, combine="adaboost")).decision
     yield "true task's prompt", predict(lambda ask: Decision(ask.main(rows, true_tasks), true_tasks)).decision
     if learned.record.config["routing"]["filter"] == "train":
         yield "filter, threshold from training images", predict(routed).decision
-    yield "filter, threshold from test images", predict(replace(routed, filtered=True), True).decision
+    by_test_images = predict(replace(routed, filtered=True), threshold_from_batch=True)
+    yield "filter, threshold from test images", by_test_images.decision
 
 
 def decide_with_relearned_heads(
