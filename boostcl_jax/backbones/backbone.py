@@ -44,7 +44,7 @@ class Backbone:
         sha256: The digest of the weights, which is the same in every file format and at every image size.
         revision: The commit on Hugging Face that was loaded, or None for other sources.
         resampling: The name of the filter that fitted the positions to the image size, if they needed it.
-        int8: Whether passes without gradients take their products in int8. The others are in the `vit`'s dtype.
+        int8: Whether passes without gradients take their products in int8. Training then takes the fastest dtype.
     """
 
     name: str
@@ -69,6 +69,14 @@ class Backbone:
         if self.vit.dtype == jnp.float32:
             return self
         return replace(self, vit=self.vit.clone(dtype=jnp.dtype("float32")))
+
+    @functools.cached_property
+    def _in_bfloat16(self) -> "Backbone":
+        return replace(self, vit=self.vit.clone(dtype=jnp.dtype("bfloat16")), int8=False)
+
+    def for_training(self, hosts: Hosts = ALONE) -> "Backbone":
+        """Returns the backbone that takes gradients. int8 has none, and was chosen for speed, so it acts as "auto"."""
+        return self._in_bfloat16 if self.int8 and fastest_dtype(hosts) == "bfloat16" else self
 
     @property
     def dim(self) -> int:
@@ -126,7 +134,7 @@ def load_backbone(
         normalize: "model" for the backbone's own mean and deviation, "cifar100" or "imagenet" for that dataset's, or
             "unit" for pixels in [0, 1].
         dtype: The type in which products are taken, one of `DTYPES`. "int8" is for passes without gradients on a
-            CPU, and stands for "float32" in all others. "auto" is `fastest_dtype`.
+            CPU, and trains as "auto" does. "auto" is `fastest_dtype`.
         revision: A branch, tag or commit on Hugging Face. Other sources have none, and ignore it.
         legacy: Whether to read the files as release 0.1 did, whose models need this to keep their answers. It
             ignored the config beside a PyTorch checkpoint, averaged weights, timm's `model_args` but `num_heads`, the

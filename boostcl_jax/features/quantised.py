@@ -85,7 +85,7 @@ def _translate(
     def build() -> bytes:
         from boostcl_jax.onnx.translation import translate  # slow to import, and not needed for a cached model
 
-        logger.info("Rounding %s to int8. Passes with gradients, if any, stay in float32.", backbone.name)
+        logger.info("Rounding %s to int8, for the passes without gradients.", backbone.name)
         return translate(features, (backbone.params, merged), call, int8=True)
 
     is_ours = type(adapter).__module__.startswith("boostcl_jax.")  # another's `repr` may not say all that it does

@@ -182,7 +182,7 @@ def prepare_descent(
     context: Context,
 ) -> Descent:
     """Returns the gradient loop that trains what `propose` gave, ready to run."""
-    backbone, adapter = encoder.backbone, encoder.adapter
+    backbone, adapter = encoder.backbone.for_training(context.hosts), encoder.adapter
     part = adapter.only(adapter_state, int(adapter.parts(task.tasks.max(keepdims=True))[0]))
     known = task_classes(len(np.unique(task.data.labels)), context.hosts.adopt(old))
     constants = Constants(backbone.weights, part, known)

@@ -33,6 +33,7 @@ from boostcl_jax.features.encoder import Encoder
 from boostcl_jax.model import Model
 from boostcl_jax.onnx import int8, translation
 from boostcl_jax.onnx.sessions import Program, open_session
+from boostcl_jax.optimisation import loop
 from boostcl_jax.runtime.context import Context
 from boostcl_jax.storage import program_cache
 from tests import synthetic
@@ -235,6 +236,24 @@ def test_one_pass_learns_in_int8_and_its_export_answers_under_the_trained_averag
     last = main._replace(adapter=main.adapter._replace(params=main.adapter.memory.params))
     unaveraged = Model(model.method, model.state._replace(stages={"main": last}), model.record).predict_proba(probes)
     assert np.abs(exported - expected).mean() < 0.01 < np.abs(unaveraged - expected).mean()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "has_bfloat16", "expected"),
+    [("int8", True, "bfloat16"), ("int8", False, "float32"), ("float32", True, "float32")],
+)
+def test_int8_trains_in_the_fastest_dtype(backbone, tmp_path, monkeypatch, dtype, has_bfloat16, expected):
+    stepped = []
+
+    def record(objective, params, constants, *_):
+        stepped.append((objective.vit.dtype, constants.weights["patches"]["kernel"].dtype))
+        return params
+
+    monkeypatch.setattr(backbones, "has_bfloat16", lambda: has_bfloat16)
+    monkeypatch.setattr(loop, "fit", record)
+    overrides = synthetic.settings(backbone, backbone__dtype=dtype)
+    learn(tmp_path / "model", PIXELS, [0, 1, 2] * 2, method="one-pass", overrides=overrides)
+    assert stepped == [(jnp.dtype(expected), jnp.dtype(expected))]
 
 
 @pytest.mark.slow
