@@ -2,10 +2,9 @@
 
     python scripts/explain_accuracy.py WORKDIR [--reuse DIR]
 
-A method with task prompts is tested with each way to pick one, and BoostCL also without its second pick and its vote.
-A method whose head follows drifting features, such as one-pass, is tested with heads that learn all training images
-again, under the final adapter. No adapter is trained. With the run's own --reuse, only the passes that the run did not
-make take time.
+A method with task prompts is tested with each way to pick one. A method whose head follows drifting features, such as
+one-pass, is tested with heads that learn all training images again, under the final adapter. No adapter is trained.
+With the run's own --reuse, only the passes that the run did not make take time.
 
 It prints a table, and keeps it in WORKDIR/explained.csv. The columns are in percent:
 
@@ -17,8 +16,7 @@ It prints a table, and keeps it in WORKDIR/explained.csv. The columns are in per
 `within_task`, and the rows that name the true task, test images or all images, use what no method may.
 """
 
-import argparse
-import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,20 +24,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+if not __package__:  # started as a file
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 from boostcl_jax import model
 from boostcl_jax.adapters.frozen import Frozen
 from boostcl_jax.datasets.sources import Task
 from boostcl_jax.errors import UserError
-from boostcl_jax.evaluation import run_plan
 from boostcl_jax.evaluation.benchmark_scores import accuracy_by_task
-from boostcl_jax.heads.protocol import Head
 from boostcl_jax.heads.ridge import Ridge
 from boostcl_jax.images.sets import ImageSet, join_sets
 from boostcl_jax.learning.policies import Decision, Policy, Routed
 from boostcl_jax.learning.prediction import Cache, Prediction, Predictor
-from boostcl_jax.runtime import process
 from boostcl_jax.runtime.context import Context
-from boostcl_jax.storage.cache import WorkCache
+from scripts.finished_runs import open_run, print_table
 
 
 def decide_under_each_prompt(
@@ -48,26 +46,19 @@ def decide_under_each_prompt(
     """Yields the name and the answers of each way to pick a prompt."""
     method, state = learned.method, learned.state
     rows, true_tasks, features = np.arange(len(test)), state.owners[test.labels], Cache()
-    head, once = method.main.head, Routed(steps=1)
 
-    def predict(policy: Policy, head: Head = head, threshold_from_batch: bool = False) -> Prediction:
-        changed = replace(method, policy=policy, main=replace(method.main, head=head))
-        return Predictor(changed, state)(test.images, context, features, threshold_from_batch)
+    def predict(policy: Policy, threshold_from_batch: bool = False) -> Prediction:
+        return Predictor(replace(method, policy=policy), state)(test.images, context, features, threshold_from_batch)
 
     unfiltered = predict(replace(routed, filtered=False))
     yield "first stage alone", Decision(unfiltered.first_answers().scores)
     plain = replace(method.main.encoder, adapter=Frozen())(None, test.images, rows, np.zeros_like(true_tasks), context)
-    yield "no prompt", Decision(head.apply(state.stages["main"].head, plain))
+    yield "no prompt", Decision(method.main.head.apply(state.stages["main"].head, plain))
     yield "routed prompt", unfiltered.decision
-    if routed.steps > 1:
-        yield "one pick", predict(once).decision
-    if isinstance(head, Ridge) and head.views > 1:
-        yield "one pick, AdaBoost's vote", predict(once, replace(head, combine="adaboost")).decision
     yield "true task's prompt", predict(lambda ask: Decision(ask.main(rows, true_tasks), true_tasks)).decision
     if learned.record.config["routing"]["filter"] == "train":
         yield "filter, threshold from training images", predict(routed).decision
-    by_test_images = predict(replace(routed, filtered=True), threshold_from_batch=True)
-    yield "filter, threshold from test images", by_test_images.decision
+    yield "filter, threshold from test images", predict(replace(routed, filtered=True), True).decision
 
 
 def decide_with_relearned_heads(
@@ -117,31 +108,14 @@ def score(decision: Decision, tasks: Sequence[Task], owners: np.ndarray) -> dict
 
 
 def explain_run(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
-    """Returns the table of a finished run."""
-    learned = model.load(workdir)
-    tasks = run_plan.load_data(model.settings_of(learned.record)).tasks
-    if len(learned.record.lessons) != len(tasks):
-        raise UserError(f"{workdir} holds {len(learned.record.lessons)} of {len(tasks)} tasks. Finish the run first.")
-    with WorkCache(reuse) if reuse else contextlib.nullcontext() as shared:
-        decisions = decide_in_every_way(learned, tasks, Context(cache=shared))
+    """Returns the table of a finished run, and keeps it in the workdir."""
+    with open_run(workdir, reuse) as (learned, tasks, context):
+        decisions = decide_in_every_way(learned, tasks, context)
         rows = {name: score(decision, tasks, learned.state.owners) for name, decision in decisions}
-    return pd.DataFrame.from_dict(rows, orient="index", dtype=float).dropna(axis=1, how="all").rename_axis("answer")
-
-
-def main() -> None:
-    """Prints and keeps the table of the run that the command line names."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("--reuse", type=Path, metavar="DIR", help="the folder in which the run shared its work")
-    options = parser.parse_args()
-    process.configure(cached=False)
-    try:
-        table = explain_run(options.workdir, options.reuse).round(2)
-    except UserError as error:
-        parser.error(str(error))
-    print(table.to_string(na_rep=""))
-    table.to_csv(options.workdir / "explained.csv")
+    table = pd.DataFrame.from_dict(rows, orient="index", dtype=float).dropna(axis=1, how="all").rename_axis("answer")
+    table.round(2).to_csv(workdir / "explained.csv")
+    return table
 
 
 if __name__ == "__main__":
-    main()
+    print_table(explain_run, __doc__)

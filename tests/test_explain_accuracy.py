@@ -1,5 +1,3 @@
-import itertools
-
 import pytest
 
 from boostcl_jax import UserError, train
@@ -11,13 +9,11 @@ from tests import synthetic
 def run(backbone, tmp_path):
     """Trains a method on images so noisy that some get another task's prompt, and returns its results and table."""
     data = synthetic.write_benchmark(tmp_path / "data", noise=400)
-    workdirs = (tmp_path / f"run-{number}" for number in itertools.count())
 
     def finish(method, **more):
         overrides = synthetic.settings(backbone, data__source=str(data), data__num_tasks=3, **more)
-        workdir = next(workdirs)
-        results = train(f"folder:{method}", workdir, overrides=overrides, reuse=tmp_path / "reuse")
-        return results, explain_run(workdir, tmp_path / "reuse")
+        results = train(f"folder:{method}", tmp_path / "run", overrides=overrides, reuse=tmp_path / "reuse")
+        return results, explain_run(tmp_path / "run", tmp_path / "reuse")
 
     return finish
 
@@ -29,16 +25,6 @@ def test_the_table_has_the_runs_own_answers_and_what_knowing_the_task_would_give
     assert table.right_prompt["routed prompt"] == pytest.approx(results["task_accuracy"])
     assert table.right_prompt["routed prompt"] < table.right_prompt["true task's prompt"] == 100
     assert (table.within_task > table.faa).all()
-
-
-def test_the_rows_without_a_second_pick_or_the_vote_are_what_such_runs_give(run):
-    head = {"head__views": 3, "head__width": 30}
-    _, table = run("boostcl", **head)
-    voting, _ = run("boostcl-m", **head)
-    adaboost, _ = run("boostcl-m", head__combine="adaboost", **head)
-    assert table.faa["one pick"] == pytest.approx(voting["faa"])
-    assert table.faa["one pick, AdaBoost's vote"] == pytest.approx(adaboost["faa"])
-    assert table.faa[["routed prompt", "one pick", "one pick, AdaBoost's vote"]].is_unique
 
 
 def test_a_filtering_run_is_scored_with_its_filter_and_without(run):

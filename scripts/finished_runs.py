@@ -1,0 +1,49 @@
+"""What the scripts that test a finished run again have in common."""
+
+import argparse
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from boostcl_jax import model
+from boostcl_jax.datasets.sources import Task
+from boostcl_jax.errors import UserError
+from boostcl_jax.evaluation import run_plan
+from boostcl_jax.runtime import process
+from boostcl_jax.runtime.context import Context
+from boostcl_jax.storage.cache import WorkCache
+
+
+class FinishedRun(NamedTuple):
+    """A run's model, its benchmark's tasks, and the context that finds the work it has shared."""
+
+    learned: model.Model
+    tasks: Sequence[Task]
+    context: Context
+
+
+@contextlib.contextmanager
+def open_run(workdir: Path, reuse: Path | None) -> Iterator[FinishedRun]:
+    """Opens a run, and refuses one that has tasks left."""
+    learned = model.load(workdir)
+    tasks = run_plan.load_data(model.settings_of(learned.record)).tasks
+    if len(learned.record.lessons) != len(tasks):
+        raise UserError(f"{workdir} holds {len(learned.record.lessons)} of {len(tasks)} tasks. Finish the run first.")
+    with WorkCache(reuse) if reuse else contextlib.nullcontext() as shared:
+        yield FinishedRun(learned, tasks, Context(cache=shared))
+
+
+def print_table(make_table: Callable[[Path, Path | None], pd.DataFrame], description: str | None) -> None:
+    """Prints `make_table` of the workdir and the folder of shared work that the command line names."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workdir", type=Path)
+    parser.add_argument("--reuse", type=Path, metavar="DIR", help="the folder in which the run shared its work")
+    options = parser.parse_args()
+    process.configure(cached=False)
+    try:
+        print(make_table(options.workdir, options.reuse).round(2).to_string(na_rep=""))
+    except UserError as error:
+        parser.error(str(error))
