@@ -3,7 +3,8 @@
     python scripts/ablate_boostcl.py WORKDIR [--reuse DIR]
 
 The run may be of boostcl, boostcl-m or boostcl-s. Each head learns the run's tasks in turn, so a cell is what a whole
-run with those settings gives. With the run's own --reuse, no training image takes another pass.
+run with those settings and no filter gives. The heads keep the run's width, where the paper has 10,000. With the run's
+own --reuse, images and version of the library, no training image takes another pass.
 
 It prints the final average accuracies, and keeps them in WORKDIR/ablated.csv. A later call adds the heads that an
 interrupted one left. A row is a head, and the columns are ways to predict, with their lines in the paper:
@@ -13,7 +14,8 @@ interrupted one left. A row is a head, and the columns are ways to predict, with
     paper's                               3                  2           1
     paper's, no boosting                  5                  4
 
-The last column uses what no method may.
+The last column uses what no method may. The paper's views share one projection, which makes its lines 4, 5 and 6 equal.
+Ours each have their own.
 """
 
 import functools
@@ -42,6 +44,7 @@ from boostcl_jax.runtime.arrays import PyTree, bucket, padded
 from boostcl_jax.runtime.context import Context
 from scripts.finished_runs import open_run, print_table
 
+TABLE = "ablated.csv"
 VIEWS = 15
 PAPER: dict[str, Any] = {"activation": "softplus", "shrinkage": 1.0}
 OURS: dict[str, Any] = {"activation": "relu", "shrinkage": 0.1}
@@ -106,7 +109,7 @@ class Ablation:
 
 def ablate_run(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
     """Returns the table of a finished run, and keeps it in the workdir after each head."""
-    kept = workdir / "ablated.csv"
+    kept = workdir / TABLE
     with open_run(workdir, reuse) as run:
         method = run.learned.record.config["method"]
         if "boostcl" not in methods.lineage(method):
@@ -121,4 +124,4 @@ def ablate_run(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    print_table(ablate_run, __doc__)
+    print_table(ablate_run, TABLE, __doc__)

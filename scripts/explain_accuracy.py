@@ -108,14 +108,12 @@ def score(decision: Decision, tasks: Sequence[Task], owners: np.ndarray) -> dict
 
 
 def explain_run(workdir: Path, reuse: Path | None = None) -> pd.DataFrame:
-    """Returns the table of a finished run, and keeps it in the workdir."""
+    """Returns the table of a finished run."""
     with open_run(workdir, reuse) as (learned, tasks, context):
         decisions = decide_in_every_way(learned, tasks, context)
         rows = {name: score(decision, tasks, learned.state.owners) for name, decision in decisions}
-    table = pd.DataFrame.from_dict(rows, orient="index", dtype=float).dropna(axis=1, how="all").rename_axis("answer")
-    table.round(2).to_csv(workdir / "explained.csv")
-    return table
+    return pd.DataFrame.from_dict(rows, orient="index", dtype=float).dropna(axis=1, how="all").rename_axis("answer")
 
 
 if __name__ == "__main__":
-    print_table(explain_run, __doc__)
+    print_table(explain_run, "explained.csv", __doc__)

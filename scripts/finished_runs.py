@@ -36,14 +36,16 @@ def open_run(workdir: Path, reuse: Path | None) -> Iterator[FinishedRun]:
         yield FinishedRun(learned, tasks, Context(cache=shared))
 
 
-def print_table(make_table: Callable[[Path, Path | None], pd.DataFrame], description: str | None) -> None:
-    """Prints `make_table` of the workdir and the folder of shared work that the command line names."""
+def print_table(make_table: Callable[[Path, Path | None], pd.DataFrame], file: str, description: str | None) -> None:
+    """Prints `make_table` of the command line's workdir and shared work, and keeps it as `file` in that workdir."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--reuse", type=Path, metavar="DIR", help="the folder in which the run shared its work")
     options = parser.parse_args()
     process.configure(cached=False)
     try:
-        print(make_table(options.workdir, options.reuse).round(2).to_string(na_rep=""))
+        table = make_table(options.workdir, options.reuse).round(2)
     except UserError as error:
         parser.error(str(error))
+    print(table.to_string(na_rep=""))
+    table.to_csv(options.workdir / file)

@@ -7,6 +7,7 @@ from boostcl_jax import UserError, train
 from boostcl_jax.features.encoder import Encoder
 from scripts import ablate_boostcl
 from scripts.ablate_boostcl import OURS, PAPER, Ablation, ablate_run
+from scripts.explain_accuracy import explain_run
 from tests import synthetic
 
 VIEWS = 3
@@ -35,12 +36,16 @@ def test_a_cell_is_what_a_whole_run_gives(run, tmp_path):
     whole = {
         ("ours, one view", "one pick"): own,
         ("ours", "two picks"): run("boostcl", views=VIEWS, **OURS)[1],
+        ("paper's, one view", "two picks"): run("boostcl", views=1, **PAPER)[1],
         ("paper's", "one pick"): run("boostcl-m", views=VIEWS, **PAPER)[1],
         ("paper's", "one pick, AdaBoost's vote"): run("boostcl-m", views=VIEWS, combine="adaboost", **PAPER)[1],
         ("paper's, no boosting", "one pick"): run("boostcl-m", views=VIEWS, **PAPER | {"shrinkage": 0.0})[1],
     }
     assert {cell: table.loc[cell] for cell in whole} == pytest.approx(whole)
-    assert len(set(whole.values())) >= 4
+    assert not table.T.duplicated().any()  # so each way to predict has an effect
+    assert not table.loc["paper's"].equals(table.loc["paper's, no boosting"])
+    known_task = explain_run(workdir, tmp_path / "reuse").faa["true task's prompt"]
+    assert table.loc["ours, one view", "true task's prompt"] == pytest.approx(known_task)
 
 
 def test_no_training_image_takes_another_pass(run, tmp_path, monkeypatch):

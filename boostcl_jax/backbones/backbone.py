@@ -75,7 +75,7 @@ class Backbone:
         return replace(self, vit=self.vit.clone(dtype=jnp.dtype("bfloat16")), int8=False)
 
     def for_training(self, hosts: Hosts = ALONE) -> "Backbone":
-        """Returns the backbone that takes gradients. int8 has none, and was chosen for speed, so it acts as "auto"."""
+        """Returns the backbone that takes gradients. int8 has none, and stands for speed, so bfloat16 is preferred."""
         return self._in_bfloat16 if self.int8 and fastest_dtype(hosts) == "bfloat16" else self
 
     @property
@@ -134,7 +134,7 @@ def load_backbone(
         normalize: "model" for the backbone's own mean and deviation, "cifar100" or "imagenet" for that dataset's, or
             "unit" for pixels in [0, 1].
         dtype: The type in which products are taken, one of `DTYPES`. "int8" is for passes without gradients on a
-            CPU, and trains as "auto" does. "auto" is `fastest_dtype`.
+            CPU, and trains in the `fastest_dtype`, which is also what "auto" comes to.
         revision: A branch, tag or commit on Hugging Face. Other sources have none, and ignore it.
         legacy: Whether to read the files as release 0.1 did, whose models need this to keep their answers. It
             ignored the config beside a PyTorch checkpoint, averaged weights, timm's `model_args` but `num_heads`, the

@@ -63,7 +63,7 @@ def _find_or_build_program(
             model = _translate(backbone, taps, adapter, merged, call, signature)
             program = Program(model)
         except Untranslatable as error:
-            logger.warning("int8 does not apply to %s, which runs in float32. %s", type(adapter).__name__, error)
+            logger.warning("int8 does not apply to %s, which encodes in float32. %s", type(adapter).__name__, error)
             program, model = None, b""
         size = len(model) + sum(array.nbytes for array in arrays)
         found = _HeldProgram(signature, [array.copy() for array in arrays], program, size)
