@@ -1,5 +1,7 @@
 """Split CIFAR-100: ten tasks of ten classes. Published FAA of BoostCL, not reproduced here: 96.55.
 
+docs/results.md has ours on a short schedule, and where the difference lies.
+
 boostcl train --config cifar100[:METHOD]
 """
 
