@@ -31,7 +31,7 @@ import pandas as pd
 if not __package__:  # started as a file
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from boostcl_jax import methods, model
+from boostcl_jax import defaults, methods, model
 from boostcl_jax.adapters.task_prompts import SLOTS, PromptState
 from boostcl_jax.datasets.sources import Task
 from boostcl_jax.errors import UserError
@@ -45,9 +45,9 @@ from boostcl_jax.runtime.context import Context
 from scripts.finished_runs import open_run, print_table
 
 TABLE = "ablated.csv"
-VIEWS = 15
+VIEWS = defaults.BOOSTCL_HEAD.views
 PAPER: dict[str, Any] = {"activation": "softplus", "shrinkage": 1.0}
-OURS: dict[str, Any] = {"activation": "relu", "shrinkage": 0.1}
+OURS: dict[str, Any] = {"activation": defaults.ACTIVATION, "shrinkage": defaults.SHRINKAGE}
 HEADS = {
     "ours, one view": OURS | {"views": 1},
     "ours": OURS | {"views": VIEWS},

@@ -58,7 +58,8 @@ def decide_under_each_prompt(
     yield "true task's prompt", predict(lambda ask: Decision(ask.main(rows, true_tasks), true_tasks)).decision
     if learned.record.config["routing"]["filter"] == "train":
         yield "filter, threshold from training images", predict(routed).decision
-    yield "filter, threshold from test images", predict(replace(routed, filtered=True), True).decision
+    by_test_images = predict(replace(routed, filtered=True), threshold_from_batch=True)
+    yield "filter, threshold from test images", by_test_images.decision
 
 
 def decide_with_relearned_heads(
