@@ -14,7 +14,10 @@ from boostcl_jax.errors import UserError
 from boostcl_jax.evaluation import run_plan
 from boostcl_jax.runtime import process
 from boostcl_jax.runtime.context import Context
+from boostcl_jax.runtime.hosts import ALONE
+from boostcl_jax.runtime.monitor import Monitor
 from boostcl_jax.storage.cache import WorkCache
+from boostcl_jax.workflows.steps import same_data
 
 
 class FinishedRun(NamedTuple):
@@ -27,13 +30,17 @@ class FinishedRun(NamedTuple):
 
 @contextlib.contextmanager
 def open_run(workdir: Path, reuse: Path | None) -> Iterator[FinishedRun]:
-    """Opens a run, and refuses one that has tasks left."""
+    """Opens a run, and refuses one that has tasks left or whose images have changed."""
     learned = model.load(workdir)
-    tasks = run_plan.load_data(model.settings_of(learned.record)).tasks
-    if len(learned.record.lessons) != len(tasks):
-        raise UserError(f"{workdir} holds {len(learned.record.lessons)} of {len(tasks)} tasks. Finish the run first.")
+    record, settings = learned.record, model.settings_of(learned.record)
+    benchmark = run_plan.load_data(settings)
+    steps = run_plan.steps_of(benchmark, settings.method)
+    if len(record.lessons) != len(steps):
+        raise UserError(f"{workdir} holds {len(record.lessons)} of {len(steps)} tasks. Finish the run first.")
+    fingerprints = same_data.fingerprint_steps(benchmark, steps, ALONE, Monitor())
+    same_data.check(record, fingerprints, workdir, "Restore them, or train a new run.")
     with WorkCache(reuse) if reuse else contextlib.nullcontext() as shared:
-        yield FinishedRun(learned, tasks, Context(cache=shared))
+        yield FinishedRun(learned, benchmark.tasks, Context(cache=shared))
 
 
 def print_table(make_table: Callable[[Path, Path | None], pd.DataFrame], file: str, description: str | None) -> None:

@@ -2,10 +2,7 @@
 
 import contextlib
 import functools
-import hashlib
 import io
-import itertools
-import json
 import logging
 import os
 import sys
@@ -36,7 +33,7 @@ from boostcl_jax.storage import arrays, curves
 from boostcl_jax.storage.cache import WorkCache
 from boostcl_jax.storage.record import Record
 from boostcl_jax.storage.store import ANALYSIS, Store
-from boostcl_jax.workflows.steps import check_images, options
+from boostcl_jax.workflows.steps import check_images, options, same_data
 from boostcl_jax.workflows.steps.commit_task import commit_task
 
 logger = logging.getLogger(__name__)
@@ -100,12 +97,12 @@ def train(
     current = replace(current, method=method)
     line = budget.announce(needs, budget.disk_needed(needs, steps, store), store)
     logger.info("%d classes in %d tasks; %s", len(benchmark.class_names), len(tasks), line)
-    fingerprints = _fingerprint_steps(benchmark, steps, hosts, Monitor(verbose and hosts.leads))
+    fingerprints = same_data.fingerprint_steps(benchmark, steps, hosts, Monitor(verbose and hosts.leads))
 
     with store.writing(background=True), WorkCache(reuse, hosts) if reuse else contextlib.nullcontext() as shared:
         record = run_plan.check_same_config(store, settings, overrides)  # again, now that no other writer can come
         if record:
-            _check_same_data(record, fingerprints, store)
+            same_data.check(record, fingerprints, store.path, "Choose another --workdir.")
             current = model.restore(store, record, current)
             logger.info("%s holds %d of %d tasks.", store.path, len(record.lessons), len(steps))
         cache: Cache = {}
@@ -185,23 +182,3 @@ def _test(
         if context.hosts.leads:
             (final.path / ANALYSIS).write_bytes(content.getvalue())
     return benchmark_scores.scores(prediction, tasks)
-
-
-def _check_same_data(record: Record, fingerprints: list[str], store: Store) -> None:
-    for number, lesson in enumerate(record.lessons):
-        if [lesson.fingerprint] != fingerprints[number : number + 1]:
-            raise UserError(
-                f"The classes or images of task {number + 1} have changed since {store.path} learned it. "
-                "Choose another --workdir."
-            )
-
-
-def _fingerprint_steps(benchmark: Benchmark, steps: list[list[Task]], hosts: Hosts, monitor: Monitor) -> list[str]:
-    """Returns a hash for each step, of its class names and its images."""
-    sets = [images for step in steps for task in step for images in (task.train, task.test)]
-    found, fingerprints = iter(check_images.check_files(sets, hosts, monitor)), []
-    for step in steps:
-        names = [benchmark.class_names[label] for task in step for label in np.unique(task.train.labels)]
-        outline = json.dumps([names, list(itertools.islice(found, 2 * len(step)))])
-        fingerprints.append(hashlib.sha256(outline.encode()).hexdigest())
-    return fingerprints

@@ -3,29 +3,24 @@ import itertools
 import pandas as pd
 import pytest
 
-from boostcl_jax import UserError, train
+from boostcl_jax import UserError
 from boostcl_jax.features.encoder import Encoder
 from scripts import ablate_boostcl
 from scripts.ablate_boostcl import OURS, PAPER, Ablation, ablate_run
 from scripts.explain_accuracy import explain_run
-from tests import synthetic
 
 VIEWS = 3
 FEW_VIEWS = {name: head | {"views": min(head["views"], VIEWS)} for name, head in ablate_boostcl.HEADS.items()}
 
 
 @pytest.fixture
-def run(backbone, tmp_path, monkeypatch):
-    """Trains a method on images so noisy that the heads differ, and returns its workdir and its accuracy."""
+def run(run, monkeypatch):
+    """Trains a method with a narrow head of these settings, and returns its workdir and its accuracy."""
     monkeypatch.setattr(ablate_boostcl, "HEADS", FEW_VIEWS)
-    data = synthetic.write_benchmark(tmp_path / "data", noise=400)
-    workdirs = (tmp_path / f"run-{number}" for number in itertools.count())
 
     def finish(method, **head):
-        more = {f"head__{key}": value for key, value in head.items()}
-        overrides = synthetic.settings(backbone, data__source=str(data), data__num_tasks=3, head__width=30, **more)
-        workdir = next(workdirs)
-        return workdir, train(f"folder:{method}", workdir, overrides=overrides, reuse=tmp_path / "reuse")["faa"]
+        workdir, results = run(method, head__width=30, **{f"head__{key}": value for key, value in head.items()})
+        return workdir, results["faa"]
 
     return finish
 
