@@ -33,11 +33,13 @@ def open_run(workdir: Path, reuse: Path | None) -> Iterator[FinishedRun]:
     """Opens a run, and refuses one that has tasks left or whose images have changed."""
     learned = model.load(workdir)
     record, settings = learned.record, model.settings_of(learned.record)
+    if any(lesson.command != "train" for lesson in record.lessons):
+        raise UserError(f"{workdir} holds a model that has changed outside `train`. Name a benchmark run.")
     benchmark = run_plan.load_data(settings)
     steps = run_plan.steps_of(benchmark, settings.method)
     if len(record.lessons) != len(steps):
         raise UserError(f"{workdir} holds {len(record.lessons)} of {len(steps)} tasks. Finish the run first.")
-    fingerprints = same_data.fingerprint_steps(benchmark, steps, ALONE, Monitor())
+    fingerprints = same_data.fingerprint_steps(benchmark, steps, ALONE, Monitor(visible=True))
     same_data.check(record, fingerprints, workdir, "Restore them, or train a new run.")
     with WorkCache(reuse) if reuse else contextlib.nullcontext() as shared:
         yield FinishedRun(learned, benchmark.tasks, Context(cache=shared))
