@@ -33,7 +33,7 @@ def open_run(workdir: Path, reuse: Path | None) -> Iterator[FinishedRun]:
     """Opens a run, and refuses one that has tasks left or whose images have changed."""
     learned = model.load(workdir)
     record, settings = learned.record, model.settings_of(learned.record)
-    if any(lesson.command != "train" for lesson in record.lessons):
+    if not record.is_benchmark_run:
         raise UserError(f"{workdir} holds a model that has changed outside `train`. Name a benchmark run.")
     benchmark = run_plan.load_data(settings)
     steps = run_plan.steps_of(benchmark, settings.method)

@@ -61,7 +61,7 @@ def check_same_config(store: Store, settings: ConfigDict, overridden: Collection
     if not store.current():
         return None
     record = store.record()
-    if any(lesson.command != "train" for lesson in record.lessons):
+    if not record.is_benchmark_run:
         raise UserError(
             f"{store.path} holds a model that `learn` has added to, or a corrected one. Choose another --workdir."
         )

@@ -71,6 +71,11 @@ class Record:
         """The number of tasks learned: the lessons that are no corrections."""
         return sum(lesson.command in ("train", "learn") for lesson in self.lessons)
 
+    @property
+    def is_benchmark_run(self) -> bool:
+        """Whether `train` alone has made the model: `learn` has added nothing, and nothing was corrected."""
+        return all(lesson.command == "train" for lesson in self.lessons)
+
     def after(self, lesson: Lesson, classes: list[str]) -> "Record":
         """Returns the record with one more lesson, after which the model knows these classes."""
         first_lesson = dict(zip(self.classes, self.introduced, strict=False))
