@@ -9,7 +9,6 @@ from boostcl_jax.heads.discriminant import Discriminant
 from boostcl_jax.heads.discriminant.solution import SOFTENING
 from boostcl_jax.heads.drift import DriftingDiscriminant, affine
 from boostcl_jax.heads.drift.step import Step, effective_classes, measure_drift
-from boostcl_jax.heads.kernels import pack
 from boostcl_jax.heads.protocol import Earlier
 
 HEAD = Discriminant(width=0, taps=2)
@@ -20,31 +19,25 @@ def samples(rng, classes, each=40):
     return np.float32(2 * rng.standard_normal((max(classes) + 1, 8))[labels] + rng.random((len(labels), 8))), labels
 
 
-def carry(sums, step):
-    return affine.add_noise(affine.map_sums(sums, step, [4, 4]), step)
-
-
-def test_sums_follow_an_affine_change_of_each_tap_and_gain_the_changes_as_noise(monkeypatch):
+def test_sums_follow_an_affine_change_of_each_tap(monkeypatch):
     monkeypatch.setattr(affine, "RIDGE", 0.0)
     rng = np.random.default_rng(0)
     matrix = np.eye(8) + 0.3 * rng.standard_normal((8, 8)) * np.kron(np.eye(2), np.ones((4, 4)))
     (old, labels), (new, others) = samples(rng, [0, 1, 2]), samples(rng, [3, 4])
-    found = carry(HEAD.summed(old, labels), Step(new, np.float32(new @ matrix + 3), others, 1.0))
+    found = affine.map_sums(HEAD.summed(old, labels), Step(new, np.float32(new @ matrix + 3), others, 1.0), [4, 4])
     expected = HEAD.summed(np.float32(old @ matrix + 3), labels)
     np.testing.assert_allclose(found.means, expected.means, atol=2e-3)
-    changes = new @ matrix + 3 - new
-    noise = pack(len(old) / len(new) * changes.T @ changes)
-    np.testing.assert_allclose(found.scatter, expected.scatter + noise, rtol=1e-4, atol=2e-2)
+    np.testing.assert_allclose(found.scatter, expected.scatter, rtol=1e-4, atol=2e-2)
 
 
 @given(st.integers(0, 2**16), st.integers(1, 4), st.integers(1, 3), st.sampled_from([0.0, 1.0]))
-def test_a_plain_shift_moves_the_means_and_its_direction_becomes_noise(seed, classes, each, size):
+def test_a_plain_shift_moves_the_means_and_leaves_the_scatter(seed, classes, each, size):
     rng = np.random.default_rng(seed)
     (old, labels), (new, others) = samples(rng, [0, 1], each), samples(rng, range(2, 2 + classes), each)
     sums, shift = HEAD.summed(size * old, labels), np.arange(8, dtype=np.float32)
-    found = carry(sums, Step(size * new, size * new + shift, others, 0.0))
+    found = affine.map_sums(sums, Step(size * new, size * new + shift, others, 0.0), [4, 4])
     np.testing.assert_allclose(found.means, sums.means + shift, atol=1e-3)
-    np.testing.assert_allclose(found.scatter, sums.scatter + len(old) * pack(np.outer(shift, shift)), atol=1e-3)
+    np.testing.assert_allclose(found.scatter, sums.scatter, atol=1e-3)
 
 
 def test_old_classes_are_known_after_a_drift_only_if_the_head_follows_it():

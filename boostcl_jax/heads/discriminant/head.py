@@ -111,9 +111,8 @@ class Discriminant(AdditiveHead, DoubtingHead, TraceableHead):
         features: Float[np.ndarray, "n dim"],
         labels: Int[np.ndarray, " n"],
         ledger: Ledger,
-        gains: np.ndarray | float = 1.0,
     ) -> tuple[LdaState, HeldOut]:
-        """Ends `update` on the leading host, from sums that hold the task. `gains` multiply each class's scores."""
+        """Ends `update` on the leading host, from sums that hold the task."""
         state, curve = self._commit(sums, found, ledger)
         groups, means = copies.find_groups(features, labels), sums.means.astype(np.float32)
         scores = np.zeros((len(labels), len(sums.counts)), np.float32)
@@ -125,9 +124,8 @@ class Discriminant(AdditiveHead, DoubtingHead, TraceableHead):
             own = labels[members[firsts]]
             residuals = self._average_groups(features[members], places, sizes) - means[own]
             left_out = solution.leave_one_out(found, residuals, own, sizes, sums.counts, self._kernels)
-            scores[members] = curve(gains * left_out)[places]
-        state = self._broadcast(state._replace(weights=state.weights * gains))
-        return state, HeldOut(self.hosts.broadcast(scores), labels)
+            scores[members] = curve(left_out)[places]
+        return self._broadcast(state), HeldOut(self.hosts.broadcast(scores), labels)
 
     def receive_update(self, state: LdaState, labels: Int[np.ndarray, " n"]) -> tuple[LdaState, HeldOut]:
         """Returns the result of the leading host's `finish_update`, on any other host."""

@@ -43,17 +43,6 @@ def map_sums(sums: Sums, step: Step, sizes: Sequence[int]) -> Sums:
     return sums._replace(scatter=pack(scatter), totals=means * sums.counts[:, None])
 
 
-def add_noise(sums: Sums, step: Step) -> Sums:
-    """Returns the sums with the step's changes as noise in every sample, so that what has moved most counts least.
-
-    The map is fitted on the new classes and applied to the old. The discriminant leans hardest on directions in which
-    a class hardly varies, where a small error of the map would move a whole class.
-    """
-    changes = step.after - step.before
-    noise = np.float32(sums.counts.sum() / len(changes)) * (changes.T @ changes)
-    return sums._replace(scatter=sums.scatter + pack(noise))
-
-
 def _fit_map(
     before: Float[np.ndarray, "n size"],
     after: Float[np.ndarray, "n size"],

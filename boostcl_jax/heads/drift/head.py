@@ -12,8 +12,8 @@ from boostcl_jax.heads.discriminant import Discriminant, LdaState, Sums
 from boostcl_jax.heads.discriminant.confidence import SOME_CLASSES
 from boostcl_jax.heads.discriminant.familiarity import Familiarity
 from boostcl_jax.heads.discriminant.solution import Solution
-from boostcl_jax.heads.drift import affine, choice, old_classes
-from boostcl_jax.heads.drift.step import Step, measure_drift
+from boostcl_jax.heads.drift import affine, choice
+from boostcl_jax.heads.drift.step import Step, dilute_drift, measure_drift
 from boostcl_jax.heads.kernels import packed_size
 from boostcl_jax.heads.protocol import DoubtingHead, Earlier, FollowingHead, Footprint, HeldOut, Scorer, TraceableHead
 from boostcl_jax.heads.sampling import add_counts
@@ -24,7 +24,7 @@ from boostcl_jax.runtime.context import Ledger
 class DriftMemory(NamedTuple):
     """What only further learning needs. The fields' names are those in stored models."""
 
-    blur: Float[np.ndarray, " rows"]  # each class's squared drift
+    blur: Float[np.ndarray, " rows"]  # each class's squared drift, by which `limit_drift` judges the next step
     signatures: Signatures = Signatures()  # the discriminant's own memory
 
 
@@ -77,16 +77,15 @@ class DriftingDiscriminant(FollowingHead, DoubtingHead, TraceableHead):
         squared_drift = state.memory.blur
         if step:
             squared_drift = padded(padded(squared_drift, known) + step.size**2, len(counts))
-        squared_drift = old_classes.dilute_drift(squared_drift, state.counts, counts)
+        squared_drift = dilute_drift(squared_drift, state.counts, counts)
 
         if lda.hosts.leads:
             sums = lda.recall(state.lda, ledger)
             if step:
                 sizes = [part.size for part in lda.parts(len(state.centre))]
-                sums = affine.add_noise(affine.map_sums(sums, step, sizes), step)
+                sums = affine.map_sums(sums, step, sizes)
             sums = lda.add(sums, lda.summed(features, labels))
-            gains = old_classes.score_gains(squared_drift, len(counts))
-            solved, held_out = lda.finish_update(sums, self.choose_directions(sums), features, labels, ledger, gains)
+            solved, held_out = lda.finish_update(sums, self.choose_directions(sums), features, labels, ledger)
         else:
             solved, held_out = lda.receive_update(state.lda, labels)
         return DriftState(*solved[:-1], DriftMemory(squared_drift, solved.memory)), held_out

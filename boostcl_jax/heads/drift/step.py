@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from boostcl_jax.heads.discriminant.solution import soften
-from boostcl_jax.runtime.arrays import class_means
+from boostcl_jax.runtime.arrays import class_means, padded
 
 
 class Step(NamedTuple):
@@ -38,6 +38,18 @@ def measure_drift(
     deviations = np.sqrt(spread / (len(labels) - len(counts) + 1)).reshape(-1, tap)
     units = soften(deviations).ravel()
     return float(np.sqrt((changes / np.where(units > 0, units, 1)).var(axis=0).mean()))
+
+
+def dilute_drift(
+    squared_drift: Float[np.ndarray, " rows"], before: Int[np.ndarray, " known"], after: Int[np.ndarray, " classes"]
+) -> Float[np.ndarray, " rows"]:
+    """Returns the squared drift once new samples have taken the classes' counts from `before` to `after`.
+
+    A class's squared drift is the sum of the squared sizes of the steps that it has been carried through. There is one
+    for each class that was known after the last step, and a class without one counts as zero.
+    """
+    old_share = padded(before, len(after)) / np.maximum(after, 1)
+    return squared_drift * np.square(old_share[: len(squared_drift)], dtype=np.float32)
 
 
 def effective_classes(labels: Int[np.ndarray, " n"]) -> float:

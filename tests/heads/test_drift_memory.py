@@ -1,4 +1,4 @@
-"""A class makes up for the part of its drift that other classes cannot show."""
+"""A head remembers how far each class has been carried."""
 
 import numpy as np
 from hypothesis import given
@@ -33,7 +33,7 @@ def test_squared_drifts_add_up_and_other_hosts_get_the_leaders_state():
 
 
 @given(st.integers(0, 2**16), st.integers(1, 30), st.sampled_from([0, 5]))
-def test_carried_classes_score_more_until_fresh_samples_outnumber_theirs(seed, each, width):
+def test_a_carried_class_scores_as_its_sums_say_and_fresh_samples_dilute_its_drift(seed, each, width):
     head, ledger = DriftingDiscriminant(Discriminant(width=width, taps=2)), {}
     old, new = blobs(20, 2, seed=seed), blobs(2 * each, 2, seed=seed, first=2)
     before = new[0] + np.float32(np.random.default_rng(seed).standard_normal(new[0].shape))
@@ -43,7 +43,8 @@ def test_carried_classes_score_more_until_fresh_samples_outnumber_theirs(seed, e
 
     blur = measure_drift(new[0] - before, before, new[1], 6) ** 2
     plain = head.lda.solve(head.lda.recall(state.lda, ledger), {})
-    np.testing.assert_allclose(state.weights, plain.weights * np.sqrt([1 + blur, 1 + blur, 1, 1]), rtol=1e-2, atol=1e-4)
+    np.testing.assert_allclose(state.weights, plain.weights, rtol=1e-2, atol=1e-4)
+    np.testing.assert_allclose(state.memory.blur, [blur, blur, 0, 0], rtol=1e-5)
 
     state, _ = head.update(state, *blobs(30, 1, seed=seed), ledger)
     np.testing.assert_allclose(state.memory.blur, [blur / 16, blur, 0, 0], rtol=1e-5)
