@@ -107,7 +107,7 @@ def lda(parts: Parts) -> Method:
 def one_pass(parts: Parts) -> Method:
     """Our own: the running average of a LoRA that every task trains, and `lda`'s head, which follows its drift.
 
-    On validation images of CIFAR-100, the old sums score 72.9 as they were, 81.9 when carried through the drift, and
+    On validation images of CIFAR-100, the old sums score 72.9 as they were, 81.6 when carried through the drift, and
     82.5 when recomputed from the old images.
     """
     own = parts.config.one_pass

@@ -23,8 +23,8 @@ def test_sums_follow_an_affine_change_of_each_tap(monkeypatch):
     monkeypatch.setattr(affine, "RIDGE", 0.0)
     rng = np.random.default_rng(0)
     matrix = np.eye(8) + 0.3 * rng.standard_normal((8, 8)) * np.kron(np.eye(2), np.ones((4, 4)))
-    (old, labels), (new, others) = samples(rng, [0, 1, 2]), samples(rng, [3, 4])
-    found = affine.map_sums(HEAD.summed(old, labels), Step(new, np.float32(new @ matrix + 3), others, 1.0), [4, 4])
+    (old, labels), (new, _) = samples(rng, [0, 1, 2]), samples(rng, [3, 4])
+    found = affine.map_sums(HEAD.summed(old, labels), Step(new, np.float32(new @ matrix + 3), 1.0), [4, 4])
     expected = HEAD.summed(np.float32(old @ matrix + 3), labels)
     np.testing.assert_allclose(found.means, expected.means, atol=2e-3)
     np.testing.assert_allclose(found.scatter, expected.scatter, rtol=1e-4, atol=2e-2)
@@ -33,9 +33,9 @@ def test_sums_follow_an_affine_change_of_each_tap(monkeypatch):
 @given(st.integers(0, 2**16), st.integers(1, 4), st.integers(1, 3), st.sampled_from([0.0, 1.0]))
 def test_a_plain_shift_moves_the_means_and_leaves_the_scatter(seed, classes, each, size):
     rng = np.random.default_rng(seed)
-    (old, labels), (new, others) = samples(rng, [0, 1], each), samples(rng, range(2, 2 + classes), each)
+    (old, labels), (new, _) = samples(rng, [0, 1], each), samples(rng, range(2, 2 + classes), each)
     sums, shift = HEAD.summed(size * old, labels), np.arange(8, dtype=np.float32)
-    found = affine.map_sums(sums, Step(size * new, size * new + shift, others, 0.0), [4, 4])
+    found = affine.map_sums(sums, Step(size * new, size * new + shift, 0.0), [4, 4])
     np.testing.assert_allclose(found.means, sums.means + shift, atol=1e-3)
     np.testing.assert_allclose(found.scatter, sums.scatter, atol=1e-3)
 

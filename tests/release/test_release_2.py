@@ -1,4 +1,4 @@
-"""What release 0.2 (commit 3bf788a) stored opens, answers, forgets and learns on as it did there.
+"""What release 0.2 (commit 3bf788a) stored opens and answers as it did there, and can forget and learn on.
 
 That release wrote the fixtures and their answers, through `scenes`. They must never be rewritten. The models learned
 `photos(0, 1, 2)` and then `photos(3, 4)`. The workdir was stopped in its second task, after an epoch had been saved.

@@ -124,4 +124,4 @@ class DriftingDiscriminant(FollowingHead, DoubtingHead, TraceableHead):
         before, after, labels = earlier.features, features[earlier.rows], labels[earlier.rows]
         size = measure_drift(after - before, before, labels, before.shape[1] // self.lda.taps)
         before, after = (np.vstack([z for _, z in self.lda.expand(one)]) for one in (before, after))
-        return Step(before, after, labels, size)
+        return Step(before, after, size)

@@ -14,7 +14,6 @@ class Step(NamedTuple):
 
     before: Float[np.ndarray, "n width"]
     after: Float[np.ndarray, "n width"]
-    labels: Int[np.ndarray, " n"]
     size: float  # from `measure_drift`
 
 
